@@ -1,0 +1,91 @@
+//! From a snapshot to its live files. Manifests never change, so a new snapshot costs only the new ones.
+
+use std::sync::Arc;
+
+use futures::{StreamExt, TryStreamExt, stream};
+use iceberg::spec::{self, ManifestFile, ManifestList, TableMetadata};
+use moka::future::Cache;
+
+use crate::storage::Storage;
+use crate::{Feature, LakeError, LiveFile, TableName};
+
+const CACHE_BYTES: u64 = 512 << 20;
+const CONCURRENT_READS: usize = 16;
+
+pub(crate) struct Manifest {
+    /// Its row in the manifest list.
+    pub listed: ManifestFile,
+    pub files: Vec<Arc<LiveFile>>,
+}
+
+pub(crate) struct Manifests {
+    storage: Storage,
+    cache: Cache<String, Arc<Manifest>>,
+}
+
+impl Manifests {
+    pub fn new(storage: Storage) -> Self {
+        let weight =
+            |manifest: &Manifest| manifest.files.iter().map(|file| file.weight()).fold(512, u32::saturating_add);
+        let cache =
+            Cache::builder().max_capacity(CACHE_BYTES).weigher(move |_, manifest: &Arc<Manifest>| weight(manifest));
+        Self { storage, cache: cache.build() }
+    }
+
+    pub async fn of_current_snapshot(
+        &self,
+        name: &TableName,
+        metadata: &TableMetadata,
+    ) -> Result<Vec<Arc<Manifest>>, LakeError> {
+        let Some(snapshot) = metadata.current_snapshot() else { return Ok(Vec::new()) };
+        if snapshot.encryption_key_id().is_some() || metadata.properties().contains_key("encryption.key-id") {
+            return Err(LakeError::unsupported(name, Feature::Encryption));
+        }
+        let location = snapshot.manifest_list();
+        let list = ManifestList::parse_with_version(&self.storage.read(location).await?, metadata.format_version())
+            .map_err(|cause| LakeError::corrupt(location, cause))?;
+        let listed: Vec<_> = list.consume_entries().into_iter().collect();
+        let manifests: Vec<_> =
+            stream::iter(listed).map(|listed| self.get(listed)).buffered(CONCURRENT_READS).try_collect().await?;
+
+        // Avro cut between two blocks still parses, so the totals are the only sign of a shortened list.
+        let recorded = |key| snapshot.summary().additional_properties.get(key)?.parse::<usize>().ok();
+        if manifests.is_empty() && recorded("total-data-files").is_some_and(|total| total > 0) {
+            return Err(LakeError::corrupt(location, "it lists no manifests, but the snapshot has data files"));
+        }
+        Ok(manifests)
+    }
+
+    async fn get(&self, listed: ManifestFile) -> Result<Arc<Manifest>, LakeError> {
+        Ok(self.cache.try_get_with(listed.manifest_path.clone(), self.read(listed)).await?)
+    }
+
+    async fn read(&self, listed: ManifestFile) -> Result<Arc<Manifest>, LakeError> {
+        let location = listed.manifest_path.clone();
+        let contents = self.storage.read(&location).await?;
+        let parsed = tokio::task::spawn_blocking(move || parse(listed, &contents)).await;
+        parsed.map_err(|cause| LakeError::corrupt(&location, cause))?.map(Arc::new)
+    }
+}
+
+fn parse(listed: ManifestFile, contents: &[u8]) -> Result<Manifest, LakeError> {
+    let location = &listed.manifest_path;
+    let (entries, _) =
+        spec::Manifest::parse_avro(contents).map_err(|cause| LakeError::corrupt(location, cause))?.into_parts();
+    // An entry without these numbers inherits them: https://iceberg.apache.org/spec/#sequence-number-inheritance
+    let inherit = |entry: spec::ManifestEntry| LiveFile {
+        spec_id: listed.partition_spec_id,
+        snapshot_id: entry.snapshot_id.unwrap_or(listed.added_snapshot_id),
+        sequence_number: entry.sequence_number.unwrap_or(listed.sequence_number),
+        file_sequence_number: entry.file_sequence_number.unwrap_or(listed.sequence_number),
+        data: entry.data_file,
+    };
+    let live = entries.into_iter().filter(|entry| entry.is_alive());
+    let files: Vec<_> = live.map(|entry| Arc::new(inherit(Arc::unwrap_or_clone(entry)))).collect();
+    if let (Some(added), Some(existing)) = (listed.added_files_count, listed.existing_files_count)
+        && files.len() < added as usize + existing as usize
+    {
+        return Err(LakeError::corrupt(location, "it holds fewer files than the manifest list says"));
+    }
+    Ok(Manifest { listed, files })
+}

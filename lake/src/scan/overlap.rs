@@ -1,0 +1,62 @@
+//! How well a column's values are clustered, from row group statistics.
+
+use datafusion::common::ScalarValue;
+use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
+use parquet::file::metadata::ParquetMetaData;
+
+use super::footer::schema_of;
+use crate::{LakeError, LiveFile, Scan};
+
+const MAX_PROBES: usize = 64;
+
+struct RowGroup {
+    rows: u64,
+    /// `None` where no filter can skip it.
+    range: Option<(ScalarValue, ScalarValue)>,
+}
+
+impl Scan {
+    /// The rows that a search for one value of `column` can't skip, averaged over values spread through the files.
+    pub async fn rows_per_lookup(&self, column: &str) -> Result<u64, LakeError> {
+        let mut groups = Vec::new();
+        for file in &self.files {
+            let footer = self.table.footers.get(&self.table, file).await?;
+            let ranges = self.ranges(file, &footer, column).unwrap_or_default();
+            let ranges = ranges.into_iter().chain(std::iter::repeat(None));
+            let sizes = footer.row_groups().iter().map(|group| group.num_rows() as u64);
+            groups.extend(sizes.zip(ranges).map(|(rows, range)| RowGroup { rows, range }));
+        }
+        // A group's own bounds would flatter scattered data, where few groups reach the smallest value.
+        // Its probe is therefore the whole range: every group that it meets, halved for the edges.
+        let probes: Vec<_> = groups.iter().step_by(groups.len() / MAX_PROBES + 1).collect();
+        let rows_read = |probe: &RowGroup| {
+            let met: u64 = groups.iter().filter(|group| group.meets(probe)).map(|group| group.rows).sum();
+            (met + probe.rows) / 2
+        };
+        Ok(probes.iter().map(|probe| rows_read(probe)).sum::<u64>() / probes.len().max(1) as u64)
+    }
+
+    fn ranges(
+        &self,
+        file: &LiveFile,
+        footer: &ParquetMetaData,
+        column: &str,
+    ) -> Option<Vec<Option<(ScalarValue, ScalarValue)>>> {
+        let schema = schema_of(file, footer).ok()?;
+        let data_type = self.table.column(column)?.data_type.as_ref().ok()?;
+        let statistics = StatisticsConverter::try_new(column, &schema, footer.file_metadata().schema_descr()).ok()?;
+        let lower = arrow::compute::cast(&statistics.row_group_mins(footer.row_groups()).ok()?, data_type).ok()?;
+        let upper = arrow::compute::cast(&statistics.row_group_maxes(footer.row_groups()).ok()?, data_type).ok()?;
+        let at = |values, index| ScalarValue::try_from_array(values, index).ok().filter(|value| !value.is_null());
+        Some((0..lower.len()).map(|index| at(&lower, index).zip(at(&upper, index))).collect())
+    }
+}
+
+impl RowGroup {
+    fn meets(&self, other: &Self) -> bool {
+        match (&self.range, &other.range) {
+            (Some((lower, upper)), Some((other_lower, other_upper))) => lower <= other_upper && other_lower <= upper,
+            _ => true,
+        }
+    }
+}

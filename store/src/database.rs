@@ -1,0 +1,112 @@
+//! The database file, its schema's versions, and how values are kept in its columns.
+
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+use std::time::Duration;
+
+use chrono::{DateTime, Utc};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePool, SqlitePoolOptions, SqliteRow};
+use sqlx::{Executor, Row, Sqlite, Transaction};
+
+/// The schema's version is the number of these that have run. Add to the end, and never edit one.
+const MIGRATIONS: &[&str] = &[include_str!("migrations/1_queries_and_operations.sql")];
+
+#[derive(Clone, Debug)]
+pub struct Store {
+    pub(crate) pool: SqlitePool,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum StoreError {
+    #[error("could not open the store \"{}\": {cause}", path.display())]
+    Open { path: PathBuf, cause: sqlx::Error },
+    #[error(
+        "the store \"{}\" has schema version {found}, and this icepilot knows only up to {known}: run a newer icepilot",
+        path.display()
+    )]
+    NewerVersion { path: PathBuf, found: u32, known: u32 },
+    #[error("the store failed: {0}")]
+    Database(#[from] sqlx::Error),
+}
+
+impl Store {
+    /// Creates the file if it is absent, and brings its schema up to date.
+    pub async fn open(path: &Path) -> Result<Self, StoreError> {
+        let failed = |cause| StoreError::Open { path: path.into(), cause };
+        let options = SqliteConnectOptions::new()
+            .filename(path)
+            .create_if_missing(true)
+            .journal_mode(SqliteJournalMode::Wal)
+            .busy_timeout(Duration::from_secs(10));
+        let pool = SqlitePoolOptions::new().max_connections(4).connect_with(options).await.map_err(failed)?;
+        let store = Self { pool };
+        let (found, known) = (store.migrate().await.map_err(failed)?, MIGRATIONS.len() as u32);
+        if found > known {
+            return Err(StoreError::NewerVersion { path: path.into(), found, known });
+        }
+        Ok(store)
+    }
+
+    /// Takes the write lock at once. SQLite fails, rather than waits, when a reader later turns into a writer.
+    pub(crate) async fn begin_write(&self) -> sqlx::Result<Transaction<'static, Sqlite>> {
+        self.pool.begin_with("BEGIN IMMEDIATE").await
+    }
+
+    /// Returns the version that it found.
+    async fn migrate(&self) -> sqlx::Result<u32> {
+        let mut transaction = self.begin_write().await?;
+        let found: u32 = sqlx::query_scalar("PRAGMA user_version").fetch_one(&mut *transaction).await?;
+        for (version, migration) in (1..).zip(MIGRATIONS).skip(found as usize) {
+            transaction.execute(format!("{migration} PRAGMA user_version = {version};").as_str()).await?;
+        }
+        transaction.commit().await?;
+        Ok(found)
+    }
+}
+
+/// SQLite's integers are signed.
+pub(crate) fn integer(count: u64) -> i64 {
+    count.try_into().unwrap_or(i64::MAX)
+}
+
+pub(crate) fn to_json(value: &impl Serialize) -> sqlx::Result<String> {
+    serde_json::to_string(value).map_err(|cause| sqlx::Error::Encode(cause.into()))
+}
+
+/// NULL reads as JSON's `null`.
+pub(crate) fn json<T: DeserializeOwned>(row: &SqliteRow, column: &str) -> sqlx::Result<T> {
+    let text: Option<&str> = row.try_get(column)?;
+    serde_json::from_str(text.unwrap_or("null")).map_err(|cause| sqlx::Error::Decode(cause.into()))
+}
+
+pub(crate) fn variant<T: FromStr<Err = strum::ParseError>>(row: &SqliteRow, column: &str) -> sqlx::Result<T> {
+    row.try_get::<&str, _>(column)?.parse().map_err(|cause: strum::ParseError| sqlx::Error::Decode(cause.into()))
+}
+
+pub(crate) fn time(micros: i64) -> sqlx::Result<DateTime<Utc>> {
+    DateTime::from_timestamp_micros(micros).ok_or_else(|| sqlx::Error::Decode("a time is out of range".into()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_newer_schema_is_refused() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("store.db");
+        Store::open(&path).await.unwrap().pool.execute("PRAGMA user_version = 99").await.unwrap();
+        let error = Store::open(&path).await.unwrap_err();
+        assert!(matches!(error, StoreError::NewerVersion { found: 99, .. }), "{error}");
+    }
+
+    #[tokio::test]
+    async fn a_file_that_is_no_database_is_named() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("notes.txt");
+        std::fs::write(&path, "some text ".repeat(100)).unwrap();
+        assert!(Store::open(&path).await.unwrap_err().to_string().contains("notes.txt"));
+    }
+}

@@ -1,0 +1,13 @@
+//! Durable state in SQLite: the queries that ran, and the operations on tables.
+//!
+//! Nothing here knows of Iceberg or of SQL planning. No query waits for the store: records travel by [`QueryLog`].
+
+mod database;
+mod operations;
+mod queries;
+mod query_log;
+
+pub use database::{Store, StoreError};
+pub use operations::{Intent, Layout, Operation, OperationKind, OperationStatus, Outcome, SortHistory};
+pub use queries::{FilterColumn, FilterKind, FilteredRead, QueryRecord, QueryStatus, TableRead};
+pub use query_log::{MAX_SQL_BYTES, QueryLog};

@@ -1,0 +1,164 @@
+//! The record of each query, and the part of it that layout advice is drawn from.
+
+use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
+use sqlx::Row;
+use sqlx::sqlite::SqliteRow;
+
+use crate::database::{integer, json, time, to_json, variant};
+use crate::{Store, StoreError};
+
+/// Rows are purged this many at a time, so that other writers get their turn.
+const PURGE_ROWS: u32 = 5_000;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct QueryRecord {
+    pub started_at: DateTime<Utc>,
+    pub user_name: String,
+    pub group_name: String,
+    pub protocol: String,
+    pub sql: String,
+    pub engine: Option<String>,
+    /// Why it ran on that engine.
+    pub reason: Option<String>,
+    pub status: QueryStatus,
+    pub sqlstate: Option<String>,
+    pub error: Option<String>,
+    pub duration_ms: f64,
+    pub rows: u64,
+    pub files_scanned: u64,
+    pub bytes_scanned: u64,
+    pub scans: Vec<TableRead>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr, strum::EnumString)]
+#[strum(serialize_all = "snake_case")]
+pub enum QueryStatus {
+    Ok,
+    Failed,
+    Rejected,
+    Cancelled,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TableRead {
+    pub table_name: String,
+    /// What was left after pruning row groups.
+    pub bytes: u64,
+    pub filters: Vec<FilterColumn>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FilterColumn {
+    pub field_id: i32,
+    /// Its name when the query ran.
+    pub name: String,
+    pub kind: FilterKind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum FilterKind {
+    Equality,
+    Range,
+}
+
+/// A scan with filters, in a query that succeeded.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct FilteredRead {
+    pub started_at: DateTime<Utc>,
+    pub bytes: u64,
+    pub filters: Vec<FilterColumn>,
+}
+
+impl Store {
+    /// The queries after `after_id`, of one user or of all, in id order.
+    pub async fn queries(
+        &self,
+        user: Option<&str>,
+        after_id: i64,
+        limit: u32,
+    ) -> Result<Vec<(i64, QueryRecord)>, StoreError> {
+        let sql = "SELECT * FROM queries WHERE id > ?1 AND (?2 IS NULL OR user_name = ?2) ORDER BY id LIMIT ?3";
+        let query = sqlx::query(sql).bind(after_id).bind(user).bind(limit);
+        Ok(query.try_map(|row| Ok((row.try_get("id")?, query_record(&row)?))).fetch_all(&self.pool).await?)
+    }
+
+    /// Newest first.
+    pub async fn filtered_reads(&self, table_name: &str, limit: u32) -> Result<Vec<FilteredRead>, StoreError> {
+        let read = |row: SqliteRow| {
+            let started_at = time(row.try_get("started_at")?)?;
+            Ok(FilteredRead { started_at, bytes: row.try_get("bytes")?, filters: json(&row, "filters")? })
+        };
+        let query = sqlx::query("SELECT * FROM filtered_reads WHERE table_name = ? ORDER BY query_id DESC LIMIT ?");
+        Ok(query.bind(table_name).bind(limit).try_map(read).fetch_all(&self.pool).await?)
+    }
+
+    pub(crate) async fn insert_queries(&self, records: &[QueryRecord]) -> sqlx::Result<()> {
+        let mut transaction = self.begin_write().await?;
+        for record in records {
+            let inserted =
+                sqlx::query("INSERT INTO queries VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)")
+                    .bind(record.started_at.timestamp_micros())
+                    .bind(&record.user_name)
+                    .bind(&record.group_name)
+                    .bind(&record.protocol)
+                    .bind(&record.sql)
+                    .bind(&record.engine)
+                    .bind(&record.reason)
+                    .bind(<&str>::from(record.status))
+                    .bind(&record.sqlstate)
+                    .bind(&record.error)
+                    .bind(record.duration_ms)
+                    .bind(integer(record.rows))
+                    .bind(integer(record.files_scanned))
+                    .bind(integer(record.bytes_scanned))
+                    .bind(to_json(&record.scans)?)
+                    .execute(&mut *transaction)
+                    .await?;
+            for scan in &record.scans {
+                if record.status != QueryStatus::Ok || scan.filters.is_empty() {
+                    continue;
+                }
+                sqlx::query("INSERT INTO filtered_reads VALUES (?, ?, ?, ?, ?)")
+                    .bind(inserted.last_insert_rowid())
+                    .bind(&scan.table_name)
+                    .bind(record.started_at.timestamp_micros())
+                    .bind(integer(scan.bytes))
+                    .bind(to_json(&scan.filters)?)
+                    .execute(&mut *transaction)
+                    .await?;
+            }
+        }
+        transaction.commit().await
+    }
+
+    /// Deletes some of the queries that started before `cutoff`, and says whether more may be left.
+    pub(crate) async fn purge_queries(&self, cutoff: DateTime<Utc>) -> sqlx::Result<bool> {
+        let purge =
+            sqlx::query("DELETE FROM queries WHERE id IN (SELECT id FROM queries WHERE started_at < ? LIMIT ?)");
+        let purged = purge.bind(cutoff.timestamp_micros()).bind(PURGE_ROWS).execute(&self.pool).await?;
+        Ok(purged.rows_affected() == u64::from(PURGE_ROWS))
+    }
+}
+
+fn query_record(row: &SqliteRow) -> sqlx::Result<QueryRecord> {
+    Ok(QueryRecord {
+        started_at: time(row.try_get("started_at")?)?,
+        user_name: row.try_get("user_name")?,
+        group_name: row.try_get("group_name")?,
+        protocol: row.try_get("protocol")?,
+        sql: row.try_get("sql")?,
+        engine: row.try_get("engine")?,
+        reason: row.try_get("reason")?,
+        status: variant(row, "status")?,
+        sqlstate: row.try_get("sqlstate")?,
+        error: row.try_get("error")?,
+        duration_ms: row.try_get("duration_ms")?,
+        rows: row.try_get("rows")?,
+        files_scanned: row.try_get("files_scanned")?,
+        bytes_scanned: row.try_get("bytes_scanned")?,
+        scans: json(row, "scans")?,
+    })
+}

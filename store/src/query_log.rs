@@ -1,0 +1,177 @@
+//! Takes records off the query's path, and writes them in batches.
+
+use std::time::Duration;
+
+use chrono::{TimeDelta, Utc};
+use tokio::sync::{mpsc, oneshot};
+
+use crate::{QueryRecord, Store};
+
+/// Longer SQL, or a longer error, is cut here and ends in `…`.
+pub const MAX_SQL_BYTES: usize = 16 << 10;
+const QUEUE_RECORDS: usize = 16_384;
+const BATCH_RECORDS: usize = 1_024;
+/// How long records gather after a write, so that a busy server doesn't sync the disk for each one.
+const GATHER: Duration = Duration::from_millis(20);
+const KEEP: TimeDelta = TimeDelta::days(30);
+const PURGE_EVERY: Duration = Duration::from_secs(3600);
+
+#[derive(Clone, Debug)]
+pub struct QueryLog {
+    queue: mpsc::Sender<Message>,
+}
+
+enum Message {
+    Record(Box<QueryRecord>),
+    Flush(oneshot::Sender<()>),
+}
+
+impl QueryLog {
+    /// Spawns the writer, which ends after the last clone is dropped.
+    pub fn start(store: Store) -> Self {
+        let (queue, messages) = mpsc::channel(QUEUE_RECORDS);
+        count_dropped(0);
+        tokio::spawn(write_until_closed(store, messages));
+        Self { queue }
+    }
+
+    /// Never waits. When the writer is too far behind, the record is dropped and counted.
+    pub fn record(&self, mut record: QueryRecord) {
+        cut(&mut record.sql);
+        record.error.iter_mut().for_each(cut);
+        if self.queue.try_send(Message::Record(Box::new(record))).is_err() {
+            count_dropped(1);
+        }
+    }
+
+    /// Returns once everything recorded before it is committed, or counted as dropped.
+    pub async fn flush(&self) {
+        let (done, flushed) = oneshot::channel();
+        // Either step fails only when the writer is gone, which leaves nothing to wait for.
+        if self.queue.send(Message::Flush(done)).await.is_ok() {
+            let _ = flushed.await;
+        }
+    }
+}
+
+async fn write_until_closed(store: Store, mut queue: mpsc::Receiver<Message>) {
+    let mut purges = tokio::time::interval(PURGE_EVERY);
+    purges.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+    loop {
+        let mut messages = Vec::new();
+        tokio::select! {
+            received = queue.recv_many(&mut messages, BATCH_RECORDS) => match received {
+                0 => return,
+                _ => write(&store, messages).await,
+            },
+            _ = purges.tick() => match store.purge_queries(Utc::now() - KEEP).await {
+                Ok(true) => purges.reset_immediately(),
+                Ok(false) => {}
+                Err(error) => tracing::warn!(%error, "could not purge old queries"),
+            },
+        }
+    }
+}
+
+async fn write(store: &Store, messages: Vec<Message>) {
+    let (mut records, mut waiters) = (Vec::new(), Vec::new());
+    for message in messages {
+        match message {
+            Message::Record(record) => records.push(*record),
+            Message::Flush(done) => waiters.push(done),
+        }
+    }
+    if !records.is_empty()
+        && let Err(error) = store.insert_queries(&records).await
+    {
+        tracing::warn!(%error, queries = records.len(), "could not record queries");
+        count_dropped(records.len());
+    }
+    if waiters.is_empty() && records.len() < BATCH_RECORDS {
+        tokio::time::sleep(GATHER).await;
+    }
+    for done in waiters {
+        // Its caller may have stopped waiting.
+        let _ = done.send(());
+    }
+}
+
+fn count_dropped(records: usize) {
+    metrics::counter!("icepilot_telemetry_dropped_total").increment(records as u64);
+}
+
+fn cut(text: &mut String) {
+    if text.len() > MAX_SQL_BYTES {
+        *text = format!("{}…", &text[..text.floor_char_boundary(MAX_SQL_BYTES)]);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use chrono::SubsecRound;
+
+    use super::*;
+    use crate::{FilterColumn, FilterKind, QueryStatus, TableRead};
+
+    fn record(user: &str, status: QueryStatus) -> QueryRecord {
+        let filters = vec![FilterColumn { field_id: 2, name: "device".into(), kind: FilterKind::Equality }];
+        QueryRecord {
+            started_at: Utc::now().trunc_subsecs(6),
+            user_name: user.into(),
+            group_name: "default".into(),
+            protocol: "postgres".into(),
+            sql: "SELECT 1".into(),
+            engine: Some("duckdb".into()),
+            reason: None,
+            status,
+            sqlstate: None,
+            error: None,
+            duration_ms: 2.0,
+            rows: 1,
+            files_scanned: 3,
+            bytes_scanned: 4,
+            scans: vec![TableRead { table_name: "lake.a.b".into(), bytes: 4, filters }],
+        }
+    }
+
+    async fn store_with(records: &[QueryRecord]) -> (tempfile::TempDir, Store) {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("store.db");
+        let log = QueryLog::start(Store::open(&path).await.unwrap());
+        records.iter().for_each(|record| log.record(record.clone()));
+        log.flush().await;
+        (folder, Store::open(&path).await.unwrap())
+    }
+
+    #[tokio::test]
+    async fn flushed_records_survive_a_reopening() {
+        let records = [record("ana", QueryStatus::Ok), record("bo", QueryStatus::Failed)];
+        let (_folder, store) = store_with(&records).await;
+        let [first, second] = [0, 1].map(|at| (at as i64 + 1, records[at].clone()));
+        assert_eq!(store.queries(None, 0, 10).await.unwrap(), [first.clone(), second.clone()]);
+        assert_eq!(store.queries(Some("ana"), 0, 10).await.unwrap(), [first]);
+        assert_eq!(store.queries(None, 1, 10).await.unwrap(), [second]);
+        assert_eq!(store.filtered_reads("lake.a.b", 10).await.unwrap().len(), 1, "a failed query is no evidence");
+    }
+
+    #[tokio::test]
+    async fn a_purge_takes_old_queries_with_their_reads() {
+        let new = record("ana", QueryStatus::Ok);
+        let old = QueryRecord { started_at: new.started_at - TimeDelta::days(31), ..new.clone() };
+        let (_folder, store) = store_with(&[old, new.clone()]).await;
+        store.purge_queries(new.started_at - KEEP).await.unwrap();
+        assert_eq!(store.queries(None, 0, 10).await.unwrap(), [(2, new)]);
+        assert_eq!(store.filtered_reads("lake.a.b", 10).await.unwrap().len(), 1);
+    }
+
+    #[test]
+    fn long_sql_is_cut_between_characters_and_overflow_is_dropped() {
+        let (queue, mut messages) = mpsc::channel(1);
+        let log = QueryLog { queue };
+        log.record(QueryRecord { sql: "李".repeat(MAX_SQL_BYTES), ..record("ana", QueryStatus::Ok) });
+        log.record(record("bo", QueryStatus::Ok));
+        let Ok(Message::Record(kept)) = messages.try_recv() else { panic!("the first record is queued") };
+        assert_eq!(kept.sql, "李".repeat(MAX_SQL_BYTES / 3) + "…");
+        assert!(messages.is_empty());
+    }
+}

@@ -1,0 +1,98 @@
+//! A rewrite's commit, against a second writer and against a catalog whose answers get lost.
+
+use futures::FutureExt;
+use iceberg::spec::DataContentType::{EqualityDeletes, PositionDeletes};
+use icepilot_lake::{Commit, Conflict, SortKey};
+use icepilot_maintenance::Rewritten;
+
+use crate::data::{readings, sorted_lines};
+use crate::fixture::{Fault, Fixture};
+
+/// When the other writer commits.
+#[derive(Clone, Copy, Debug)]
+enum Moment {
+    AfterThePlan,
+    DuringAttempt(i64),
+}
+
+const MOMENTS: [Moment; 3] = [Moment::AfterThePlan, Moment::DuringAttempt(0), Moment::DuringAttempt(2)];
+
+/// Files 0 to 4, rewritten as one that is still to be committed.
+async fn ready_to_commit() -> (Fixture, Rewritten) {
+    let fixture = Fixture::with(&readings(0..5, 20)).await;
+    let rewritten = fixture.rewrite(&fixture.plan(&[SortKey::ascending("device")]).await).await;
+    (fixture, rewritten)
+}
+
+/// Each earlier attempt loses to an append of one file. Returns the number of the next file too.
+async fn race<F>(moment: Moment, other_writer: impl FnOnce(Fixture, i64) -> F) -> (Fixture, Commit, i64)
+where
+    F: Future<Output = ()> + Send + 'static,
+{
+    let (fixture, rewritten) = ready_to_commit().await;
+    let next_file = match moment {
+        Moment::AfterThePlan => {
+            other_writer(fixture.clone(), 5).await;
+            5
+        }
+        Moment::DuringAttempt(attempt) => {
+            let earlier = (5..5 + attempt).map(|file| append(fixture.clone(), file).boxed());
+            let writers = earlier.chain([other_writer(fixture.clone(), 5 + attempt).boxed()]);
+            fixture.catalog.faults.lock().extend(writers.map(Fault::Race));
+            5 + attempt
+        }
+    };
+    let commit = rewritten.commit(&fixture.lake).await;
+    (fixture, commit, next_file)
+}
+
+async fn append(fixture: Fixture, file: i64) {
+    fixture.append(&readings(file..file + 1, 20)).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn rows_appended_meanwhile_are_kept() {
+    for moment in MOMENTS {
+        let (fixture, commit, last_file) = race(moment, append).await;
+        assert!(matches!(commit, Commit::Applied(_)), "{moment:?}: {commit:?}");
+        assert_eq!(fixture.rows().await, sorted_lines(&readings(0..last_file + 1, 20)), "{moment:?}");
+        assert_eq!(fixture.table().await.data_files().len() as i64, last_file - 3);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn rows_removed_meanwhile_stay_gone() {
+    for moment in MOMENTS {
+        let (fixture, commit, files) = race(moment, |other, _| async move { other.remove_oldest_file().await }).await;
+        assert!(matches!(commit, Commit::Rejected(Conflict::FileRemoved(_))), "{moment:?}: {commit:?}");
+        assert_eq!(fixture.rows().await, sorted_lines(&readings(1..files, 20)), "{moment:?}");
+        assert_eq!(fixture.stored_files() as i64, files, "the rewritten file is deleted");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn deletes_added_meanwhile_stop_the_commit() {
+    for (moment, content) in MOMENTS.into_iter().flat_map(|at| [(at, PositionDeletes), (at, EqualityDeletes)]) {
+        let (fixture, commit, files) =
+            race(moment, |other, _| async move { other.add_delete_file(content).await }).await;
+        assert!(matches!(commit, Commit::Rejected(Conflict::DeletesAdded)), "{moment:?}: {commit:?}");
+        assert_eq!(fixture.stored_files() as i64, files);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_lost_reply_deletes_nothing_and_commits_at_most_once() {
+    for (is_applied, stays_down) in [(true, false), (true, true), (false, false), (false, true)] {
+        let (fixture, rewritten) = ready_to_commit().await;
+        fixture.catalog.faults.lock().push_back(Fault::LoseReply { is_applied, stays_down });
+        match rewritten.commit(&fixture.lake).await {
+            Commit::Applied(_) => assert!(is_applied && !stays_down),
+            Commit::Unknown(_) => assert!(!is_applied || stays_down),
+            Commit::Rejected(conflict) => panic!("{conflict}"),
+        }
+        *fixture.catalog.is_down.lock() = false;
+        assert_eq!(fixture.stored_files(), 6);
+        assert_eq!(fixture.metadata().await.snapshots().len(), 1 + usize::from(is_applied));
+        assert_eq!(fixture.rows().await, sorted_lines(&readings(0..5, 20)));
+    }
+}

@@ -1,0 +1,10 @@
+//! Maintenance against real tables on disk. One binary, because each takes a long time to link.
+
+mod commits;
+mod data;
+mod fixture;
+mod foreign;
+mod healer;
+mod planning;
+mod pruning;
+mod rewrites;

@@ -1,0 +1,32 @@
+//! `icepilot check`: what a config sets up. It opens and creates nothing.
+
+use crate::cli::Setup;
+use crate::config::DEFAULT_FILE;
+use crate::report;
+
+pub fn run(setup: &Setup) -> anyhow::Result<()> {
+    let config = setup.load()?;
+    let mut lines = vec![match setup.file() {
+        Some(file) => format!("{} is valid", file.display()),
+        None => format!("there is no {DEFAULT_FILE} here, so the defaults apply"),
+    }];
+    let mut show = |label: &str, value: String| lines.push(format!("  {label:<9} {value}"));
+    show("data_dir", config.data_dir.display().to_string());
+    show("postgres", config.listen.postgres.to_string());
+    show("flight", config.listen.flight.to_string());
+    show("http", config.listen.http.to_string());
+    for (name, catalog) in &config.catalogs {
+        let remark = if catalog.database.exists() { "" } else { ", which doesn't exist yet" };
+        show("catalog", format!("{name} in {}{remark}", catalog.database.display()));
+    }
+    show("engines", list(config.engines.keys(), "datafusion, and duckdb where its library is found"));
+    show("groups", list(config.groups.keys(), "none"));
+    show("users", list(config.users.keys(), "none: everyone on this machine is an admin"));
+    show("policies", list(config.policies.iter().map(|rule| &rule.tables), "none"));
+    report::print(lines.join("\n"))
+}
+
+fn list<'a>(names: impl Iterator<Item = &'a String>, if_empty: &str) -> String {
+    let names: Vec<_> = names.map(String::as_str).collect();
+    if names.is_empty() { if_empty.into() } else { names.join(", ") }
+}

@@ -1,0 +1,142 @@
+//! `icepilot.toml`, checked and resolved: names refer to something, and paths are absolute.
+
+mod file;
+mod location;
+mod policy;
+mod resolve;
+mod source;
+#[cfg(test)]
+mod tests;
+mod values;
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, anyhow};
+use bytesize::ByteSize;
+use icepilot_lake::TableName;
+use icepilot_maintenance::Policy;
+use icepilot_router::{Mask, Objective};
+
+pub use policy::PolicyRule;
+pub use values::{MaskedColumn, Secret};
+
+pub const DEFAULT_FILE: &str = "icepilot.toml";
+const EMBEDDED_CATALOG: &str = "lake";
+const DEFAULT_GROUP: &str = "default";
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub data_dir: PathBuf,
+    pub listen: Listen,
+    /// Never empty.
+    pub catalogs: BTreeMap<String, CatalogConfig>,
+    /// When empty, the engines are `datafusion`, and `duckdb` where its library is found.
+    pub engines: BTreeMap<String, EngineConfig>,
+    /// Always has `default`.
+    pub groups: BTreeMap<String, GroupConfig>,
+    pub users: BTreeMap<String, UserConfig>,
+    pub mask_key: Option<Secret>,
+    /// For each engine, shared by its queries.
+    pub query_memory: ByteSize,
+    pub maintenance: MaintenanceConfig,
+    pub policies: Vec<PolicyRule>,
+    /// Keys that the file sets and that nothing reads yet.
+    pub inert_keys: Vec<&'static str>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Listen {
+    pub postgres: SocketAddr,
+    pub flight: SocketAddr,
+    pub http: SocketAddr,
+}
+
+#[derive(Clone, Debug)]
+pub struct CatalogConfig {
+    /// The SQLite file.
+    pub database: PathBuf,
+    pub warehouse: PathBuf,
+    pub refresh: Duration,
+    /// Whether it is icepilot's own, under `data_dir`.
+    pub embedded: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum EngineConfig {
+    DataFusion,
+    DuckDb { library: Option<PathBuf> },
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct GroupConfig {
+    /// `None` is all of them.
+    pub engines: Option<Vec<String>>,
+    pub objective: Objective,
+    pub max_concurrent: Option<NonZeroUsize>,
+    pub guards: GuardsConfig,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct GuardsConfig {
+    pub read_only: bool,
+    pub max_scan: Option<ByteSize>,
+    pub mask: BTreeMap<MaskedColumn, Mask>,
+}
+
+#[derive(Clone, Debug)]
+pub struct UserConfig {
+    pub password: Secret,
+    pub group: String,
+    pub admin: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct MaintenanceConfig {
+    pub memory: ByteSize,
+    pub threads: NonZeroUsize,
+}
+
+impl Config {
+    /// Reads `file`, or gives the defaults without one. `data_dir` wins over the file's.
+    pub fn load(file: Option<&Path>, data_dir: Option<&Path>) -> anyhow::Result<Self> {
+        let here = std::env::current_dir().context("could not find the working directory")?;
+        let data_dir = data_dir.map(|path| location::absolute(&here, path));
+        let (file, text) = match file {
+            Some(file) => (file, source::read(file)?),
+            None => (Path::new(DEFAULT_FILE), String::new()),
+        };
+        let folder = location::absolute(&here, file.parent().unwrap_or(&here));
+        Self::parse(&text, &folder, data_dir, &|name| std::env::var(name).ok())
+            .map_err(|problem| anyhow!("{}:{}: {}", file.display(), problem.line(&text), problem.cause))
+    }
+
+    /// The catalog of names that don't give one.
+    pub fn default_catalog(&self) -> &str {
+        match self.catalogs.keys().next() {
+            Some(first) if !self.catalogs.contains_key(EMBEDDED_CATALOG) => first,
+            _ => EMBEDDED_CATALOG,
+        }
+    }
+
+    pub fn policy(&self, table: &TableName) -> Policy {
+        let embedded = self.catalogs.get(&table.catalog).is_some_and(|catalog| catalog.embedded);
+        policy::of(table, &self.policies, embedded)
+    }
+
+    pub fn spill_dir(&self) -> PathBuf {
+        self.data_dir.join("spill")
+    }
+
+    fn parse(
+        text: &str,
+        folder: &Path,
+        data_dir: Option<PathBuf>,
+        environment: source::Environment,
+    ) -> Result<Self, source::Problem> {
+        resolve::config(source::parse(text, environment)?, folder, data_dir)
+    }
+}

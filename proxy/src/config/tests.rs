@@ -1,0 +1,131 @@
+use icepilot_maintenance::Autonomy;
+
+use super::*;
+
+const SQL_CATALOG: &str = "[catalogs.prod]\ntype = 'sql'\nuri = 'sqlite:///c.db'\nwarehouse = 'file:///w'\n";
+
+fn parse(text: &str) -> Result<Config, String> {
+    let environment = |name: &str| (name == "PASSWORD").then(|| "hunter2".to_owned());
+    Config::parse(text, Path::new("/etc/icepilot"), None, &environment)
+        .map_err(|problem| format!("{}: {}", problem.line(text), problem.cause))
+}
+
+#[test]
+fn an_empty_file_serves_the_embedded_lake_on_loopback() {
+    let config = parse("").unwrap();
+    assert_eq!(config.default_catalog(), "lake");
+    assert_eq!(config.catalogs["lake"].database, Path::new("/etc/icepilot/icepilot-data/catalog.db"));
+    assert_eq!(config.listen.postgres.to_string(), "127.0.0.1:5433");
+    assert!(config.groups.contains_key("default") && config.engines.is_empty() && config.inert_keys.is_empty());
+}
+
+#[test]
+fn the_manual_shows_a_file_that_loads() {
+    let manual = include_str!("../../../docs/configuration.md");
+    let example = manual.split("```toml\n").nth(1).and_then(|rest| rest.split("```").next()).unwrap();
+    let config = parse(&example.replace("ANA_PASSWORD", "PASSWORD")).unwrap();
+    assert_eq!(config.users["ana"].password.expose(), "hunter2");
+    assert_eq!(config.groups["agents"].guards.max_scan, Some(ByteSize::gib(10)));
+    let email = MaskedColumn { table: TableName::new("lake", "shop", "customers"), column: "email".into() };
+    assert!(matches!(config.groups["agents"].guards.mask[&email], Mask::Hash));
+    assert!(!format!("{config:?}").contains("hunter2"));
+}
+
+#[test]
+fn problems_name_their_line_and_cause() {
+    for (text, expected) in [
+        ("\n\ndata_dri = 'x'", "3: unknown key `data_dri`"),
+        ("[listen]\npostgres = 5433", "2: expected an IP address and port"),
+        ("[listen]\n\nflight = '0.0.0.0:1'", "3: listen.flight must be a loopback address"),
+        ("[listen]\nmysql = 'nowhere'", "2: \"nowhere\" is not an IP address"),
+        ("\nquery_memory = 'lots'", "2: \"lots\" is not a size"),
+        ("\nquery_memory = -1", "2: \"-1\" is not a size"),
+        ("\ndata_dir = '${NOPE}/x'", "2: environment variable NOPE is not set"),
+        ("\ndata_dir = '${NOPE'", "2: \"${\" must start a variable"),
+        ("[engines.t]\nurl = 'http://x'\ntype = 'trino'", "3: trino engines are not supported"),
+        ("[engines.s]\ntype = 'spark'", "2: spark engines are not supported"),
+        ("[engines.d]\ntype = 'sqlite'", "2: unknown value `sqlite`"),
+        ("[engines.d]\ntype = 'duckdb'\n[groups.g]\nengines = ['duckdb']", "4: engine \"duckdb\" is not defined"),
+        ("[groups.g]\nengines = []", "2: a group needs an engine"),
+        ("[groups.g]\nmax_concurrent = 0", "2: invalid value: integer `0`, expected a number above zero"),
+        ("[groups.g.guards]\nmask = { 'shop.t.c' = 'hash' }", "2: mask \"shop.t.c\" must be spelled"),
+        ("[groups.g.guards]\nmask = { 'pond.shop.t.c' = 'hash' }", "2: catalog \"pond\" is not defined"),
+        ("[groups.g.guards]\nmask = { 'lake.shop.*.c' = 'hash' }", "2: mask \"lake.shop.*.c\" has a wildcard"),
+        ("[users.a]\npassword = 'x'\ngroup = 'g'", "3: group \"g\" is not defined (known: default)"),
+        ("\n[users.a]\nadmin = true", "2: missing key `password`"),
+        ("[catalogs.c]\ntype = 'rest'\nuri = 'http://x'", "2: rest catalogs are not supported"),
+        ("\n[catalogs.c]\ntype = 'sql'", "2: missing key `uri`"),
+        ("[catalogs.c]\ntype = 'sql'\nuri = 'sqlite:///c'\nwarehouse = 's3://b'", "4: s3:// warehouses are not"),
+        ("[[policies]]\ntables = 'shop.*'", "2: catalog \"shop\" is not defined"),
+        ("[[policies]]\ntables = '*'\ncheck_every = '0s'", "3: `check_every` must be more than zero"),
+        ("[[policies]]\ntables = '*'\nfreshness = 'soon'", "3: \"soon\" is not a duration"),
+        ("[[policies]]\ntables = '*'\nautonomy = { ingest = 'yes' }", "3: unknown value `yes`"),
+        ("\r\n\r\n[listen\r\n", "3: "),
+    ] {
+        let problem = parse(text).unwrap_err();
+        assert!(problem.starts_with(expected), "{text}\ngave {problem}");
+    }
+}
+
+#[test]
+fn problems_never_show_a_secret() {
+    for text in [
+        "[users]\nana = 'hunter2'",
+        "[users.ana]\npassword = hunter2",
+        "[users.ana]\npassword = ['hunter2']",
+        "[users.ana]\npassword = 'hunter2${'",
+        "[users.ana]\npassword = 'x'\nadmin = '${PASSWORD}'",
+        "query_memory = '${PASSWORD}'",
+        "[catalogs.c]\ntype = 'sql'\nuri = 'postgresql+psycopg2://ana:hunter2@db/c'",
+    ] {
+        assert!(!parse(text).unwrap_err().contains("hunter2"), "{text}");
+    }
+}
+
+#[test]
+fn paths_are_relative_to_the_file() {
+    for (uri, expected) in [
+        ("sqlite:////srv/c.db", "/srv/c.db"),
+        ("sqlite:///c.db", "/etc/icepilot/c.db"),
+        ("sqlite+pysqlite:///./a/../c.db?timeout=5", "/etc/icepilot/c.db"),
+        ("sqlite:////${PASSWORD}/$${c}.db", "/hunter2/${c}.db"),
+    ] {
+        let config = parse(&SQL_CATALOG.replace("sqlite:///c.db", uri)).unwrap();
+        assert_eq!(config.catalogs[config.default_catalog()].database, Path::new(expected), "{uri}");
+    }
+}
+
+#[test]
+fn the_most_specific_policy_wins_setting_by_setting() {
+    let policies = "
+        [[policies]]
+        tables = 'prod.shop.orders'
+        check_every = '1s'
+        [[policies]]
+        tables = 'prod.shop.*'
+        autonomy = { layout = 'autonomous' }
+        check_every = '2s'
+        [[policies]]
+        tables = 'prod.*.*_log'
+        target_file_size = '1KiB'";
+    let config = parse(&format!("{SQL_CATALOG}{policies}")).unwrap();
+    for (namespace, table, expected) in [
+        ("shop", "orders", (Autonomy::Autonomous, 1, None)),
+        ("shop", "audit_log", (Autonomy::Autonomous, 2, Some(1024))),
+        ("shops", "orders", (Autonomy::Suggest, 30, None)),
+    ] {
+        let policy = config.policy(&TableName::new("prod", namespace, table));
+        assert_eq!((policy.layout, policy.check_every.as_secs(), policy.target_file_bytes), expected, "{table}");
+    }
+    assert_eq!(parse("").unwrap().policy(&TableName::new("lake", "a", "b")).layout, Autonomy::ActAndReport);
+}
+
+#[test]
+fn files_from_windows_load_and_inert_keys_are_listed() {
+    let text = "\u{feff}contracts_dir = 'c'\r\n[groups.g]\r\nengines = ['duckdb']\r\nresult_cache = true\r\n";
+    for bytes in [text.as_bytes().to_vec(), text.encode_utf16().flat_map(u16::to_le_bytes).collect()] {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, bytes).unwrap();
+        assert_eq!(Config::load(Some(file.path()), None).unwrap().inert_keys, ["contracts_dir", "result_cache"]);
+    }
+}

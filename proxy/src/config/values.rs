@@ -1,0 +1,109 @@
+//! Values that have a spelling of their own.
+
+use std::fmt;
+use std::net::SocketAddr;
+use std::str::FromStr;
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use icepilot_lake::TableName;
+use serde::de::Error;
+use serde::{Deserialize, Deserializer};
+
+/// A password or key, which no message or log shows.
+#[derive(Clone)]
+pub struct Secret(String);
+
+impl Secret {
+    pub fn expose(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("<secret>")
+    }
+}
+
+impl<'de> Deserialize<'de> for Secret {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        // Serde's own message would quote the value.
+        match String::deserialize(deserializer) {
+            Ok(text) if text.is_empty() => Err(D::Error::custom("a password or key can't be empty")),
+            Ok(text) => Ok(Self(text)),
+            Err(_) => Err(D::Error::custom("a password or key must be a string in quotes")),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct MaskedColumn {
+    pub table: TableName,
+    pub column: String,
+}
+
+impl FromStr for MaskedColumn {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let parts: Vec<_> = text.split('.').collect();
+        match parts.as_slice() {
+            // A mask that could never match would leave the column bare without a word.
+            _ if text.contains('*') => Err(format!("mask \"{text}\" has a wildcard, but a mask names one column")),
+            [catalog, namespace @ .., table, column] if !namespace.is_empty() && !parts.contains(&"") => {
+                Ok(Self { table: TableName::new(*catalog, namespace.join("."), *table), column: (*column).into() })
+            }
+            _ => Err(format!("mask \"{text}\" must be spelled \"catalog.namespace.table.column\"")),
+        }
+    }
+}
+
+/// More than zero bytes.
+#[derive(Clone, Copy)]
+pub struct Size(pub ByteSize);
+
+impl<'de> Deserialize<'de> for Size {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let text = match toml::Value::deserialize(deserializer)? {
+            toml::Value::String(text) => text,
+            other => other.to_string(),
+        };
+        match text.trim().parse() {
+            Ok(ByteSize(0)) => Err(D::Error::custom("a size must be more than zero")),
+            Ok(size) => Ok(Self(size)),
+            Err(_) => Err(D::Error::custom(format!("\"{text}\" is not a size such as \"512MiB\""))),
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Period(pub Duration);
+
+impl<'de> Deserialize<'de> for Period {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        // Adding a longer one to the clock could overflow.
+        const CENTURY: Duration = Duration::from_secs(100 * 366 * 24 * 3600);
+        let parse = |text: &str| humantime::parse_duration(text).ok().filter(|period| *period <= CENTURY);
+        spelled(deserializer, "a duration such as \"30s\" or \"5d\"", parse).map(Self)
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Address(pub SocketAddr);
+
+impl<'de> Deserialize<'de> for Address {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let parse = |text: &str| text.replacen("localhost:", "127.0.0.1:", 1).parse().ok();
+        spelled(deserializer, "an IP address and port such as \"127.0.0.1:5433\"", parse).map(Self)
+    }
+}
+
+fn spelled<'de, D: Deserializer<'de>, T>(
+    deserializer: D,
+    expected: &str,
+    parse: impl Fn(&str) -> Option<T>,
+) -> Result<T, D::Error> {
+    let text = String::deserialize(deserializer).map_err(|_| D::Error::custom(format!("expected {expected}")))?;
+    parse(text.trim()).ok_or_else(|| D::Error::custom(format!("\"{text}\" is not {expected}")))
+}

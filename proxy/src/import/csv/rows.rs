@@ -1,0 +1,83 @@
+//! The header and the rows of data, without what only decorates them.
+
+use std::collections::VecDeque;
+use std::io::BufRead;
+
+use anyhow::bail;
+
+use super::layout::Layout;
+use super::options::Options;
+use super::records::{Record, Records};
+use crate::import::source::AtLine;
+use crate::report;
+
+pub struct Rows<R> {
+    records: Records<R>,
+    /// Empty where the header leaves a column unnamed.
+    names: Vec<String>,
+    /// A row may leave out the unnamed columns at the end, which a trailing delimiter makes.
+    least_width: usize,
+    header_line: u64,
+    /// Read, but held back until it is known not to be the footer.
+    ahead: VecDeque<Record>,
+    footer_rows: usize,
+    current: Record,
+}
+
+impl<R: BufRead> Rows<R> {
+    pub fn open(text: R, layout: Layout, options: &Options) -> anyhow::Result<Self> {
+        let mut records = Records::starting_at(layout.first_line, text, layout.dialect)?;
+        let mut first = Record::default();
+        if !read_filled(&mut records, &mut first)? {
+            bail!("the file has no header and no rows");
+        }
+        let (header_line, mut ahead) = (first.line, VecDeque::new());
+        let names: Vec<_> = if options.no_header {
+            let names = (1..=first.width()).map(|number| format!("column_{number}")).collect();
+            ahead.push_back(first);
+            names
+        } else {
+            // A name that was wrapped to fit its cell would be hard to type in a query.
+            first.texts().map(|name| name.split_whitespace().collect::<Vec<_>>().join(" ")).collect()
+        };
+        let least_width = names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
+        let footer_rows = options.skip_footer.unwrap_or(0);
+        Ok(Self { records, names, least_width, header_line, ahead, footer_rows, current: Record::default() })
+    }
+
+    pub fn names(&self) -> &[String] {
+        &self.names
+    }
+
+    pub fn next_row(&mut self) -> anyhow::Result<Option<&Record>> {
+        while self.ahead.len() <= self.footer_rows {
+            let mut record = std::mem::take(&mut self.current);
+            if !read_filled(&mut self.records, &mut record)? {
+                return Ok(None);
+            }
+            self.ahead.push_back(record);
+        }
+        self.current = self.ahead.pop_front().unwrap_or_default();
+        let (row, width) = (&self.current, self.names.len());
+        let hint = if row.width() < self.least_width {
+            "the file may be truncated, or end in a footer that --skip-footer leaves out"
+        } else if row.width() > width && row.extent() > width {
+            "quote cells that hold the delimiter, or pass --delimiter or --header-line"
+        } else {
+            return Ok(Some(row));
+        };
+        let cells = report::count(row.width() as u64, "cell");
+        Err(AtLine(row.line, format!("the row has {cells}, but line {} has {width}; {hint}", self.header_line)).into())
+    }
+}
+
+/// Passes over blank rows, and rules such as `----,----`.
+fn read_filled(records: &mut Records<impl BufRead>, record: &mut Record) -> anyhow::Result<bool> {
+    let is_rule = |text: &str| text.len() >= 3 && text.bytes().all(|byte| matches!(byte, b'-' | b'='));
+    while records.read(record)? {
+        if record.extent() > 0 && !record.texts().all(is_rule) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}

@@ -1,0 +1,63 @@
+//! Text for the person at the terminal. Results go to standard output, and everything else to standard error.
+
+use std::fmt::{self, Display};
+use std::io::{self, Write};
+
+use anyhow::Context;
+
+/// The reader of standard output has gone.
+#[derive(Debug)]
+pub struct OutputClosed;
+
+impl Display for OutputClosed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("the output was closed")
+    }
+}
+
+pub fn print(line: impl Display) -> anyhow::Result<()> {
+    match writeln!(io::stdout(), "{line}") {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Err(error).context(OutputClosed),
+        outcome => outcome.context("could not write the output"),
+    }
+}
+
+pub fn tell(line: impl Display) {
+    // There is nowhere left to report that standard error is gone.
+    let _ = writeln!(io::stderr(), "{line}");
+}
+
+/// An error and its causes, each once: many errors already repeat their source in their own text.
+pub fn one_line(error: &anyhow::Error) -> String {
+    let mut line = error.to_string();
+    for cause in error.chain().skip(1).map(ToString::to_string) {
+        if !line.contains(&cause) {
+            line = format!("{line}: {cause}");
+        }
+    }
+    line.replace('\n', " ")
+}
+
+/// `1 file`, or `12,000 files`.
+pub fn count(number: u64, noun: &str) -> String {
+    format!("{} {noun}{}", indicatif::HumanCount(number), if number == 1 { "" } else { "s" })
+}
+
+#[derive(Clone, Copy)]
+pub enum Align {
+    Left,
+    Right,
+}
+
+pub fn table<const N: usize>(columns: [(&str, Align); N], rows: impl IntoIterator<Item = [String; N]>) -> String {
+    let rows: Vec<_> = [columns.map(|(title, _)| title.to_owned())].into_iter().chain(rows).collect();
+    let widths: [usize; N] = std::array::from_fn(|i| rows.iter().map(|row| row[i].chars().count()).max().unwrap_or(0));
+    let line = |row: &[String; N]| {
+        let cells = row.iter().zip(widths).zip(columns).map(|((cell, width), (_, align))| match align {
+            Align::Left => format!("{cell:<width$}"),
+            Align::Right => format!("{cell:>width$}"),
+        });
+        cells.collect::<Vec<_>>().join("  ").trim_end().to_owned()
+    };
+    rows.iter().map(line).collect::<Vec<_>>().join("\n")
+}

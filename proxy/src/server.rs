@@ -1,0 +1,171 @@
+//! A running server: its listeners, its hold on `data_dir`, the healer, and the order in which they stop.
+
+use std::fs::{self, File, TryLockError};
+use std::io::ErrorKind;
+use std::net::SocketAddr;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow, bail};
+use futures::FutureExt;
+use icepilot_lake::{Lake, TableName};
+use icepilot_maintenance::{Healer, Resources};
+use icepilot_protocols::{serve_flight, serve_postgres};
+use icepilot_store::{QueryLog, Store};
+use tokio::net::TcpListener;
+use tokio::runtime::Handle;
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::config::{Config, Listen};
+use crate::gateway::Gateway;
+use crate::signals::Signals;
+use crate::{catalogs, http};
+
+/// Within the 30 seconds that Kubernetes allows by default.
+const GRACE: Duration = Duration::from_secs(20);
+
+pub async fn serve(config: Config, cpu: &Handle) -> anyhow::Result<()> {
+    let mut signals = Signals::listen()?;
+    let mut server = Server::start(config, TakenPort::Fail, cpu).await?;
+    server.start_healing();
+    let outcome = server.wait(&mut signals).await;
+    server.stop(&mut signals).await;
+    outcome
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum TakenPort {
+    Fail,
+    UseAnother,
+}
+
+pub struct Server {
+    pub lake: Arc<Lake>,
+    pub log: QueryLog,
+    /// As bound, so never with port 0.
+    pub addresses: Listen,
+    config: Arc<Config>,
+    store: Store,
+    cpu: Handle,
+    shutdown: CancellationToken,
+    /// Each runs until `shutdown`, and gives its name if it ends without an error.
+    parts: JoinSet<anyhow::Result<&'static str>>,
+    http: AbortOnDropHandle<std::io::Result<()>>,
+    _lock: File,
+}
+
+impl Server {
+    /// Returns once every listener accepts.
+    pub async fn start(config: Config, taken: TakenPort, cpu: &Handle) -> anyhow::Result<Self> {
+        let postgres = bind("postgres", config.listen.postgres, taken).await?;
+        let flight = bind("flight", config.listen.flight, taken).await?;
+        let http = bind("http", config.listen.http, taken).await?;
+        let addresses =
+            Listen { postgres: postgres.local_addr()?, flight: flight.local_addr()?, http: http.local_addr()? };
+
+        let lock = lock(&config.data_dir)?;
+        empty(&config.spill_dir()).with_context(|| format!("could not prepare {}", config.spill_dir().display()))?;
+        let metrics = http::install_metrics()?;
+        let lake = catalogs::open(&config).await?;
+        let store_path = config.data_dir.join("store.db");
+        let store =
+            Store::open(&store_path).await.with_context(|| format!("could not open {}", store_path.display()))?;
+        let log = QueryLog::start(store.clone());
+        let gateway = Arc::new(Gateway::new(&config, lake.clone(), store.clone(), log.clone(), cpu.clone())?);
+
+        let shutdown = CancellationToken::new();
+        let mut parts = JoinSet::new();
+        parts.spawn(serve_postgres(postgres, gateway.clone(), shutdown.clone()).map(|()| Ok("the postgres listener")));
+        parts.spawn(
+            serve_flight(flight, gateway, shutdown.clone())
+                .map(|outcome| outcome.map(|()| "the flight listener").context("the flight listener failed")),
+        );
+        let http = AbortOnDropHandle::new(tokio::spawn(http::serve(http, metrics, shutdown.clone())));
+        tracing::info!("listening for postgres on {}", addresses.postgres);
+        tracing::info!("listening for flight on {}", addresses.flight);
+        tracing::info!("listening for http on {}", addresses.http);
+        let (config, cpu) = (Arc::new(config), cpu.clone());
+        Ok(Self { lake, log, addresses, config, store, cpu, shutdown, parts, http, _lock: lock })
+    }
+
+    pub fn start_healing(&mut self) {
+        let config = self.config.clone();
+        let resources = Resources {
+            memory_bytes: config.maintenance.memory.as_u64().try_into().unwrap_or(usize::MAX),
+            threads: config.maintenance.threads.get(),
+            spill_dir: config.spill_dir(),
+        };
+        let policies = Arc::new(move |table: &TableName| config.policy(table));
+        let healer = Healer::new(self.lake.clone(), self.store.clone(), policies, resources);
+        self.parts.spawn_on(healer.run(self.shutdown.clone()).map(|()| Ok("the healer")), &self.cpu);
+    }
+
+    /// Serves until a signal comes. A part that ends before that is an error: half a server would pass its probes.
+    pub async fn wait(&mut self, signals: &mut Signals) -> anyhow::Result<()> {
+        tokio::select! {
+            () = signals.next() => Ok(()),
+            Some(ended) = self.parts.join_next() => bail!("{} stopped", ended??),
+            ended = &mut self.http => ended?.context("the http listener failed"),
+        }
+    }
+
+    /// Another signal cuts the wait short. The query log is flushed either way.
+    pub async fn stop(mut self, signals: &mut Signals) {
+        tracing::info!("shutting down");
+        self.shutdown.cancel();
+        let drain = async {
+            while let Some(ended) = self.parts.join_next().await {
+                if let Ok(Err(error)) = ended {
+                    tracing::warn!("{error:#}");
+                }
+            }
+        };
+        tokio::select! {
+            () = drain => {}
+            () = signals.next() => {}
+            () = tokio::time::sleep(GRACE) => tracing::warn!("gave up waiting for running work"),
+        }
+        self.parts.abort_all();
+        self.log.flush().await;
+    }
+}
+
+async fn bind(protocol: &str, address: SocketAddr, taken: TakenPort) -> anyhow::Result<TcpListener> {
+    let bound = match TcpListener::bind(address).await {
+        Err(error) if error.kind() == ErrorKind::AddrInUse && taken == TakenPort::UseAnother => {
+            TcpListener::bind((address.ip(), 0)).await
+        }
+        bound => bound,
+    };
+    bound.map_err(|error| {
+        let cause = if error.kind() == ErrorKind::AddrInUse { "the port is in use".into() } else { error.to_string() };
+        anyhow!("could not listen on {address}: {cause}; set listen.{protocol} in the config to another address")
+    })
+}
+
+/// The system lets go of the lock when the process ends, however it ends.
+fn lock(data_dir: &Path) -> anyhow::Result<File> {
+    let failure = || format!("could not use data directory {}", data_dir.display());
+    fs::create_dir_all(data_dir).with_context(failure)?;
+    let file = File::create(data_dir.join("server.lock")).with_context(failure)?;
+    match file.try_lock() {
+        Ok(()) => Ok(file),
+        Err(TryLockError::WouldBlock) => {
+            bail!("another icepilot server is using {}; stop it, or pass another --data-dir", data_dir.display())
+        }
+        Err(TryLockError::Error(error)) => Err(error).with_context(failure),
+    }
+}
+
+/// A server that was killed leaves its spill files behind.
+fn empty(folder: &Path) -> std::io::Result<()> {
+    fs::create_dir_all(folder)?;
+    for entry in fs::read_dir(folder)? {
+        let entry = entry?;
+        if entry.file_type()?.is_dir() { fs::remove_dir_all(entry.path())? } else { fs::remove_file(entry.path())? }
+    }
+    Ok(())
+}

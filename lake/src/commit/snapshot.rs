@@ -1,12 +1,13 @@
 //! The files of one commit attempt: manifests, a manifest list and the table's next metadata file.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
 
 use iceberg::io::FileIO;
 use iceberg::spec::{
     DataFile, FormatVersion, MAIN_BRANCH, ManifestFile, ManifestListWriter, ManifestWriter, ManifestWriterBuilder,
-    NullOrder, Operation, Snapshot, SortDirection, SortField, SortOrder, Summary, TableMetadata, Transform,
-    UNASSIGNED_SEQUENCE_NUMBER,
+    NestedField, NullOrder, Operation, PartitionSpec, Schema, Snapshot, SortDirection, SortField, SortOrder, Summary,
+    TableMetadata, Transform, UNASSIGNED_SEQUENCE_NUMBER,
 };
 use iceberg::{Error, ErrorKind};
 use uuid::Uuid;
@@ -123,7 +124,7 @@ impl SnapshotWriter<'_> {
         let spec =
             metadata.partition_spec_by_id(spec_id).ok_or_else(|| invalid(format!("no partition spec {spec_id}")))?;
         let location = draft.name(format!("{}-m0.avro", Uuid::new_v4()));
-        let (output, schema) = (draft.memory.new_output(location)?, metadata.current_schema().clone());
+        let (output, schema) = (draft.memory.new_output(location)?, manifest_schema(metadata, spec)?);
         let builder = ManifestWriterBuilder::new(output, Some(self.snapshot_id), schema, spec.as_ref().clone());
         Ok(slot.insert(if self.is_v1() { builder.build_v1() } else { builder.build_v2_data() }))
     }
@@ -201,6 +202,18 @@ impl Draft {
         self.locations.push(location.clone());
         location
     }
+}
+
+/// The current schema, plus any column dropped since `spec` partitioned by it: its type is still the partition's.
+fn manifest_schema(metadata: &TableMetadata, spec: &PartitionSpec) -> iceberg::Result<Arc<Schema>> {
+    let current = metadata.current_schema();
+    let sources: BTreeSet<_> = spec.fields().iter().map(|field| field.source_id).collect();
+    let dropped = sources.into_iter().filter(|id| current.field_by_id(*id).is_none()).filter_map(|id| {
+        let holders = metadata.schemas_iter().filter(|schema| schema.field_by_id(id).is_some());
+        let field = holders.max_by_key(|schema| schema.schema_id())?.field_by_id(id)?;
+        Some(Arc::new(NestedField::optional(id, format!("_dropped_{id}"), field.field_type.as_ref().clone())))
+    });
+    current.as_ref().clone().into_builder().with_fields(dropped).build().map(Arc::new)
 }
 
 /// A sort order's id is known only at commit, and `DataFile` has no setter.

@@ -38,6 +38,10 @@ impl Fixture {
         self.add_snapshot(entries).await;
     }
 
+    pub async fn stop_partitioning(&self) {
+        self.evolve(|next| next.set_default_partition_spec(0)).await;
+    }
+
     /// Only the entry: nothing may read the file, since a table with deletes is refused.
     pub async fn add_delete_file(&self, content: DataContentType) {
         self.add_snapshot(vec![entry(content, "/deletes.parquet", 1).file_size_in_bytes(1).build().unwrap()]).await;

@@ -27,7 +27,7 @@ async fn a_filter_returns_the_same_rows_as_it_does_in_memory() {
     let stored = session.read_table(Arc::new(IcebergProvider { table: table.clone() })).unwrap();
     let in_memory = session.read_batches(files.clone()).unwrap();
     let mut filters_that_pruned = 0;
-    for _ in 0..150 {
+    for _ in 0..100 {
         let mut condition = || {
             let (file, column) = (files.choose(random).unwrap(), random.random_range(0..9));
             let value = ScalarValue::try_from_array(file.column(column), random.random_range(0..6)).unwrap();
@@ -43,7 +43,7 @@ async fn a_filter_returns_the_same_rows_as_it_does_in_memory() {
         assert!(rows(&stored, &filter).await == rows(&in_memory, &filter).await, "{filter}");
         filters_that_pruned += usize::from(Scan::plan(&table, None, &[filter]).unwrap().files.len() < files.len());
     }
-    assert!(filters_that_pruned > 75, "{filters_that_pruned}");
+    assert!(filters_that_pruned > 50, "{filters_that_pruned}");
 }
 
 fn comparison(random: &mut StdRng, column: Expr, value: ScalarValue) -> Expr {

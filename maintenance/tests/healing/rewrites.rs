@@ -84,6 +84,17 @@ async fn columns_are_rewritten_by_field_id() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn files_partitioned_by_a_dropped_column_are_rewritten() {
+    let row = |a: i64| batch([("a", Arc::new(Int64Array::from(vec![a]))), ("b", Arc::new(Int64Array::from(vec![7])))]);
+    let fixture = Fixture::with(&[row(1)]).await;
+    fixture.append_partitioned("b", &[(7, row(2)), (7, row(3))]).await;
+    fixture.stop_partitioning().await;
+    fixture.set_columns(vec![NestedField::optional(1, "a", PrimitiveType::Long.into())]).await;
+    fixture.commit(fixture.rewrite(&fixture.plan(&[]).await).await).await;
+    assert_eq!(fixture.rows().await, ["1", "2", "3"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_rewrite_that_cannot_finish_says_why_and_leaves_no_file() {
     let fixture = Fixture::with(&readings(0..5, 100)).await;
     let mut plan = fixture.plan(&[SortKey::ascending("device")]).await;

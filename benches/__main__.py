@@ -1,0 +1,27 @@
+"""Runs one benchmark, and prints its results as Markdown."""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+from . import heal, tpch
+from .report import hardware
+
+BENCHMARKS = {"heal": heal, "tpch": tpch}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
+    commands = parser.add_subparsers(dest="name", required=True)
+    for name, benchmark in BENCHMARKS.items():
+        command = commands.add_parser(name, help=benchmark.__doc__, description=benchmark.__doc__)
+        command.add_argument("--rounds", type=int, default=5, help="timed runs of each contender (default: 5)")
+        benchmark.add_arguments(command)
+    options = parser.parse_args()
+    print(hardware())
+    with tempfile.TemporaryDirectory(prefix="icepilot-bench-") as folder:
+        BENCHMARKS[options.name].run(Path(folder), options)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,43 @@
+"""Timing that holds up on a shared machine: contenders take turns, and every answer is checked."""
+
+import statistics
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+@dataclass
+class Timings:
+    seconds: list[float] = field(default_factory=list)
+
+    @property
+    def median(self) -> float:
+        return statistics.median(self.seconds)
+
+    def time(self, action: Callable[[], T]) -> T:
+        started = time.perf_counter()
+        result = action()
+        self.seconds.append(time.perf_counter() - started)
+        return result
+
+    def __str__(self) -> str:
+        """The median, then the least and the most."""
+        unit, factor, digits = ("s", 1, 2) if self.median >= 1 else ("ms", 1000, 1)
+        median, least, most = (f"{s * factor:.{digits}f}" for s in (self.median, min(self.seconds), max(self.seconds)))
+        return f"{median} {unit} ({least} to {most})"
+
+
+def race(contenders: Mapping[str, Callable[[], T]], check: Callable[[T], None], rounds: int) -> dict[str, Timings]:
+    """Times each contender after one run to warm up. A different one starts each round."""
+    names = list(contenders)
+    timings = {name: Timings() for name in names}
+    for name in names:
+        check(contenders[name]())
+    for number in range(rounds):
+        first = number % len(names)
+        for name in names[first:] + names[:first]:
+            check(timings[name].time(contenders[name]))
+    return timings

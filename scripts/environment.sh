@@ -1,0 +1,32 @@
+# Sourced by the other scripts. Keeps everything that is fetched or built in one cache, outside the checkout.
+set -euo pipefail
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+ICEPILOT_CACHE=$(realpath -m "${ICEPILOT_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/icepilot}")
+CARGO_TARGET_DIR=$(realpath -m "${CARGO_TARGET_DIR:-$ICEPILOT_CACHE/target}")
+export ICEPILOT_CACHE CARGO_TARGET_DIR
+python=$ICEPILOT_CACHE/venv/bin/python
+
+# Installs the named Python packages at their pinned versions, or with no names all of them.
+install_packages() {
+    if ! "$python" -m pip --version >/dev/null 2>&1; then
+        if ! python3 -c 'import sys; sys.exit(sys.version_info < (3, 10))'; then
+            echo "error: Python 3.10 or newer is needed, as python3" >&2
+            exit 1
+        fi
+        # Debian's Python leaves out ensurepip, but an installed pip can fill an empty environment.
+        python3 -m venv --clear "$ICEPILOT_CACHE/venv" || {
+            python3 -m venv --clear --without-pip "$ICEPILOT_CACHE/venv"
+            python3 -m pip --python "$python" install --quiet pip
+        }
+    fi
+    local pins=$root/scripts/requirements.txt
+    (($#)) || set -- --requirement "$pins"
+    echo "Checking the Python packages in $ICEPILOT_CACHE/venv" >&2
+    "$python" -m pip install --quiet --disable-pip-version-check --constraint "$pins" "$@"
+}
+
+# Builds the workspace with the given cargo flags. Always all of it: a subset would rebuild with other features.
+build() {
+    (cd "$root" && cargo build --workspace --locked "$@")
+}

@@ -1,0 +1,249 @@
+"""The loop that compacts and sorts tables unasked. PyIceberg judges what it commits."""
+
+import math
+from contextlib import suppress
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+import pytest
+from pyiceberg.conversions import from_bytes
+from pyiceberg.exceptions import CommitFailedException
+from pyiceberg.table.snapshots import Operation
+from pyiceberg.transforms import BucketTransform
+from pyiceberg.types import StringType
+
+from .harness import events
+from .harness.clients import ENGINES, PROTOCOLS
+from .harness.lake import Lake, data_files, local_path, read_back, split
+from .harness.layout import is_sorted, operations, query_until_sorted
+from .harness.server import policy, serve
+from .harness.wait import wait_for
+
+
+@pytest.fixture(scope="module")
+def lake(tmp_path_factory):
+    return Lake(tmp_path_factory.mktemp("healed"))
+
+
+@pytest.fixture(scope="module")
+def advised(tmp_path_factory):
+    """A catalog that no policy gives any autonomy over."""
+    return Lake(tmp_path_factory.mktemp("advised"), "advised")
+
+
+@pytest.fixture(scope="module")
+def server(lake, advised, tmp_path_factory):
+    config = lake.config() + advised.config() + policy("lake.*", "act_and_report") + policy("advised.*")
+    with serve(tmp_path_factory.mktemp("server"), config) as server:
+        yield server
+
+
+def append_at_once(table, rows, files):
+    """In one commit, so that the loop never sees half of them."""
+    with table.transaction() as transaction:
+        for part in split(rows, files):
+            transaction.append(part)
+
+
+def heal(lake, client, name, rows, properties=None):
+    """Writes `rows` as ten files, and returns the table once it has been compacted."""
+    table = lake.create(name, rows.schema, properties)
+    append_at_once(table, rows, files=10)
+    return compacted(client, table)
+
+
+def compacted(client, table):
+    name = ".".join(("lake", *table.name()))
+    wait_for(f"{name} to be compacted", lambda: operations(client, name))
+    return table.refresh()
+
+
+def test_a_fragmented_table_is_sorted_on_what_queries_filter_on(tmp_path):
+    lake = Lake(tmp_path)
+    table, rows = events.write_fragmented(lake)
+    assert (len(rows), len(data_files(table))) == (1_000_000, 200)
+
+    def workload(server):
+        """The answers, which must be the same by every route, and the records by route."""
+        answers, records = [], {}
+        for protocol in PROTOCOLS:
+            for engine in ENGINES:
+                with server.client(protocol, engine) as client:
+                    answer, records[protocol, engine] = zip(*map(client.observe, events.QUERIES), strict=True)
+                assert {record["engine"] for record in records[protocol, engine]} == {engine}
+                answers.append(answer)
+        assert all(answer == answers[0] for answer in answers)
+        return answers[0], records
+
+    # Small files are merged before any query is seen, so this server only watches.
+    with serve(tmp_path, lake.config() + policy("lake.*")) as server:
+        answers, before = workload(server)
+    chosen = rows.filter(pc.field("device") == "device-0042")
+    assert answers[0] == [(len(chosen), pc.sum(chosen["id"]).as_py(), pc.max(chosen["reading"]).as_py())]
+    assert len(data_files(table)) == 200
+
+    with serve(tmp_path, lake.config() + policy("lake.*", "act_and_report")) as server, server.client() as client:
+        sort = query_until_sorted(client, "lake.iot.events", "device", events.QUERIES)
+        answers_after, after = workload(server)
+        first = operations(client, "lake.iot.events")[0]
+        [health] = client.records("SELECT * FROM icepilot.tables")
+
+    files = data_files(table)
+    assert len(files) <= 4
+    assert is_sorted(table, "device")
+    assert read_back(table).equals(rows)
+    assert answers_after == answers
+    for route in before:
+        for old, new in zip(before[route], after[route], strict=True):
+            assert old["files_scanned"] == 200
+            assert new["files_scanned"] <= len(files)
+            assert 0 < new["bytes_scanned"] < old["bytes_scanned"] / 10, route
+
+    assert (first["files_before"], sort["files_after"]) == (200, len(files))
+    assert (sort["rows_before"], sort["rows_after"]) == (len(rows), len(rows))
+    assert sort["bytes_after"] == sum(file.file_size_in_bytes for file in files)
+    assert (health["status"], health["data_files"]) == ("healthy", len(files))
+    assert "device" in health["sort_order"]
+
+
+def test_a_single_file_is_sorted_again_when_the_filters_change(lake, client, full):
+    rows = events.generate(2_000_000 if full else 400_000)
+    table = lake.write("iot.single", rows)
+    for column, value in [("device", "'device-0042'"), ("account", "42")]:
+        queries = [f"SELECT max(reading), max(seen_at), sum(id) FROM iot.single WHERE {column} = {value}"]
+        sort = query_until_sorted(client, "lake.iot.single", column, queries)
+        assert (sort["kind"], sort["files_before"]) == ("sort", 1)
+        assert is_sorted(table, column)
+        assert read_back(table).equals(rows)
+        for file in data_files(table):
+            leading = table.sort_orders()[file.sort_order_id].fields[0]
+            assert table.schema().find_column_name(leading.source_id) == column
+
+
+def test_a_table_larger_than_the_memory_limit_is_sorted(tmp_path):
+    lake, rows = Lake(tmp_path), events.generate(200_000)
+    rows = rows.append_column("body", pc.binary_repeat(rows["device"], 60))
+    assert rows.nbytes > 2 * (64 << 20)
+    table = lake.write("iot.wide", rows, files=4)
+    config = lake.config() + '[maintenance]\nmemory = "64MiB"\n' + policy("lake.*", "act_and_report")
+    with serve(tmp_path, config) as server, server.client() as client:
+        queries = ["SELECT max(reading) FROM iot.wide WHERE device = 'device-0042'"]
+        query_until_sorted(client, "lake.iot.wide", "device", queries)
+    assert is_sorted(table, "device")
+    assert read_back(table).equals(rows)
+
+
+def test_the_commit_is_a_replace_with_right_metrics(lake, client):
+    rows = events.generate(5000)
+    rows = rows.append_column("note", pa.array([None if n % 5 == 0 else f"{n:05} {'é' * 30}" for n in range(5000)]))
+    table = heal(lake, client, "iot.metrics", rows)
+
+    snapshot = table.current_snapshot()
+    assert snapshot.summary.operation == Operation.REPLACE
+    counts = ["added-data-files", "deleted-data-files", "total-data-files", "total-records"]
+    assert [snapshot.summary[name] for name in counts] == ["1", "10", "1", "5000"]
+    assert len(table.scan(snapshot_id=snapshot.parent_snapshot_id).to_arrow()) == len(rows)
+
+    [file] = data_files(table)
+    assert (file.record_count, file.file_size_in_bytes) == (len(rows), local_path(file).stat().st_size)
+    stored = pq.ParquetFile(local_path(file)).schema_arrow
+    for field in table.schema().fields:
+        key, values = field.field_id, rows[field.name]
+        assert stored.field(field.name).metadata[b"PARQUET:field_id"] == str(key).encode()
+        assert (file.value_counts[key], file.null_value_counts[key]) == (len(rows), values.null_count)
+        assert file.column_sizes[key] > 0
+        extremes = pc.min_max(values.cast(pa.int64()) if field.name == "seen_at" else values).as_py()
+        lower, upper = (from_bytes(field.field_type, bounds[key]) for bounds in (file.lower_bounds, file.upper_bounds))
+        if field.name == "note":  # Long text has its bounds truncated.
+            assert extremes["min"].startswith(lower)
+            assert upper >= extremes["max"]
+        else:
+            assert (lower, upper) == (extremes["min"], extremes["max"])
+
+
+def test_nan_survives(lake, client):
+    values = [5.0, math.nan, 5.0] * 10
+    table = heal(lake, client, "iot.nan", pa.table({"id": range(30), "x": values}))
+    assert list(map(str, read_back(table)["x"].to_pylist())) == list(map(str, values))
+    assert data_files(table)[0].nan_value_counts[table.schema().find_field("x").field_id] == 10
+    assert client.value("SELECT count(*) FROM iot.nan WHERE x <> 5") == 10
+
+
+def test_a_dropped_column_stays_dropped(lake, client):
+    rows = pa.table({"id": range(10), "a": [1] * 10, "b": ["s"] * 10})
+    table = lake.create("iot.evolved", rows.schema)
+    append_at_once(table, rows.slice(0, 3), files=3)
+    table.update_schema().rename_column("a", "c").delete_column("b").commit()
+    table.update_schema().add_column("b", StringType()).commit()
+    append_at_once(table, rows.slice(3).drop_columns("b").rename_columns(["id", "c"]), files=7)
+
+    expected = [{"id": number, "c": 1, "b": None} for number in range(10)]
+    assert read_back(compacted(client, table)).to_pylist() == expected
+    assert client.records("SELECT * FROM iot.evolved ORDER BY id") == expected
+
+
+def test_a_table_of_format_version_1_stays_one(lake, client):
+    rows = events.generate(1000)
+    table = heal(lake, client, "iot.first_format", rows, {"format-version": "1"})
+    assert (table.format_version, len(data_files(table))) == (1, 1)
+    assert read_back(table).equals(rows)
+
+
+def test_rows_stay_in_their_partitions(lake, client):
+    rows = events.generate(2000)
+    rows = rows.append_column("region", pa.array(["east", None] * 1000))
+    table = lake.create("iot.partitioned", rows.schema)
+    table.update_spec().add_identity("region").add_field("account", BucketTransform(2)).commit()
+    append_at_once(table, rows, files=10)
+
+    wait_for("one file in each partition", lambda: len(data_files(table)) == 4)
+    assert read_back(table).equals(rows)
+    bucket = BucketTransform(2).transform(table.schema().find_type("account"))
+    for file in data_files(table):
+        stored = pq.ParquetFile(local_path(file)).read().to_pylist()
+        assert {(row["region"], bucket(row["account"])) for row in stored} == {(file.partition[0], file.partition[1])}
+    assert client.value("SELECT count(*) FROM iot.partitioned WHERE region IS NULL") == 1000
+
+
+def test_a_concurrent_appender_loses_nothing(lake, client, full):
+    table = lake.create("iot.busy", events.generate(1).schema)
+    appended = []
+
+    def append_until_compacted_repeatedly():
+        for _ in range(5):
+            batch = events.generate(1000, first_id=1000 * len(appended))
+            with suppress(CommitFailedException):  # The loop got in first. These rows are sent again.
+                table.refresh().append(batch)
+                appended.append(batch)
+        return len(operations(client, "lake.iot.busy")) >= (15 if full else 3)
+
+    wait_for("compactions beside an appender", append_until_compacted_repeatedly, seconds=300)
+    assert read_back(table).equals(pa.concat_tables(appended))
+    assert client.value("SELECT count(DISTINCT id) FROM iot.busy") == 1000 * len(appended)
+
+
+def test_a_healthy_table_is_left_alone(lake, client):
+    table = lake.write("iot.healthy", events.generate(100_000))
+    untouched = table.metadata_location
+    for number in range(10):
+        client.rows(f"SELECT max(reading) FROM iot.healthy WHERE id = {number}")
+        client.rows("SELECT max(reading) FROM iot.healthy")
+
+    # Once two later tables have been healed in turn, a whole round of checks has passed over this one.
+    for name in ("iot.later", "iot.latest"):
+        heal(lake, client, name, events.generate(100))
+    assert table.refresh().metadata_location == untouched
+    assert client.rows("SELECT id FROM icepilot.operations WHERE table_name = 'lake.iot.healthy'") == []
+
+
+def test_without_autonomy_a_fix_is_only_suggested(lake, advised, client):
+    table = advised.write("iot.fragmented", events.generate(1000), files=10)
+    untouched = table.metadata_location
+    suggested = wait_for("a suggestion", lambda: operations(client, "advised.iot.fragmented", "suggested"))
+    assert suggested[0]["kind"] == "compact"
+    assert suggested[0]["reason"]
+
+    heal(lake, client, "iot.meanwhile", events.generate(100))
+    assert table.refresh().metadata_location == untouched
+    assert len(list(local_path(data_files(table)[0]).parent.iterdir())) == 10

@@ -1,0 +1,71 @@
+"""Every engine gives a query PostgreSQL's meaning, or refuses it."""
+
+import datetime as dt
+
+import pyarrow as pa
+import pytest
+
+from .cases import CASES, DATA, ask, judge
+
+
+def test_no_answer_differs_from_postgres(server, engine, request):
+    wrong, refused = [], []
+    for case in CASES:
+        with server.client(engine=engine) as client:
+            answer = ask(client.connection, case)
+        outcome = judge(case, answer)
+        if outcome == "refused":
+            refused.append(" ".join(case["sql"].split()))
+        elif outcome == "wrong":
+            expected = {key: case[key] for key in ("columns", "rows", "error") if key in case}
+            wrong.append(f"{case['sql']}\n  expected {expected}\n  got      {answer}")
+
+    listed = DATA / f"refused-{engine}.txt"
+    if request.config.getoption("--update-refused"):
+        listed.write_text("".join(f"{sql}\n" for sql in refused))
+    if wrong:
+        pytest.fail("\n".join([f"{len(wrong)} wrong:", *wrong]), pytrace=False)
+    assert refused == listed.read_text().splitlines(), "if this change is meant, run with --update-refused"
+
+
+@pytest.fixture(scope="module", autouse=True)
+def tables(lake):
+    lake.write("meaning.gaps", pa.table({"x": [1, None, 2]}))
+    row = {
+        "x": pa.array([100_000], pa.int32()),
+        "ts": pa.array([dt.datetime(2024, 3, 10, 3, 30)], pa.timestamp("us", "UTC")),
+        "a": pa.array([[10, 20, 30]], pa.list_(pa.int32())),
+        "i": pa.array([2], pa.int32()),
+        "d": [dt.date(2024, 3, 10)],
+        "s": ["a_b"],
+    }
+    lake.write("meaning.one", pa.table(row))
+
+
+# Constants may be folded before an engine sees them, so each is asked of a stored column too.
+@pytest.mark.parametrize(
+    ("sql", "expected"),
+    [
+        ("SELECT 7/2, -7/2", (3, -3)),
+        ("SELECT 7/i, -7/i FROM meaning.one", (3, -3)),
+        ("SELECT x FROM meaning.gaps ORDER BY x DESC LIMIT 1", (None,)),
+        (
+            "SELECT date_trunc('day', timestamptz '2024-03-10 03:30+00' AT TIME ZONE 'America/New_York')",
+            (dt.datetime(2024, 3, 9),),
+        ),
+        ("SELECT date_trunc('day', ts AT TIME ZONE 'America/New_York') FROM meaning.one", (dt.datetime(2024, 3, 9),)),
+        ("SELECT CAST(2.7 AS int)", (3,)),
+        ("SELECT CAST(i + 0.7 AS int) FROM meaning.one", (3,)),
+        (r"SELECT 'a_b' LIKE 'a\_b', 'axb' LIKE 'a\_b'", (True, False)),
+        (r"SELECT s LIKE 'a\_b' FROM meaning.one", (True,)),
+        ("SELECT extract(dow FROM DATE '2024-03-10')", (0,)),
+        ("SELECT extract(dow FROM d) FROM meaning.one", (0,)),
+        ("SELECT a[i], a[4], a[-1] FROM meaning.one", (20, None, None)),
+    ],
+)
+def test_where_engines_disagree_postgres_decides(pinned, sql, expected):
+    assert pinned.rows(sql) == [expected]
+
+
+def test_integer_overflow_is_an_error(pinned):
+    pinned.refusal("SELECT x * x FROM meaning.one", "22003")

@@ -1,0 +1,86 @@
+"""Sessions over the Postgres protocol."""
+
+import asyncio
+
+import asyncpg
+import psycopg
+import pytest
+from psycopg.pq import TransactionStatus
+from psycopg.types.numeric import Int2, Int8
+
+
+def test_column_names_may_repeat(pinned):
+    cursor = pinned.connection.execute("SELECT n, t.* FROM demo.nums t WHERE n = 1")
+    assert ([column.name for column in cursor.description], cursor.fetchall()) == (["n", "n"], [(1, 1)])
+
+
+@pytest.mark.parametrize("binary", [False, True], ids=["text", "binary"])
+@pytest.mark.parametrize("nine", [Int2(9), Int8(9), "9"], ids=["int2", "int8", "untyped"])
+def test_answers_hold_once_the_driver_prepares(pinned, nine, binary):
+    mark = "%b" if binary and nine != "9" else "%t"
+    for _ in range(8):
+        cursor = pinned.connection.execute(f"SELECT n FROM demo.nums WHERE n = {mark}", [nine], binary=binary)
+        assert cursor.fetchall() == [(9,)]
+
+
+def test_a_prepared_statement_takes_new_values(pinned):
+    sql = "SELECT count(*) FROM demo.nums WHERE n <= %s"
+    for limit in (3, 0, 100):
+        assert pinned.connection.execute(sql, [limit], prepare=True).fetchall() == [(limit,)]
+
+
+def test_a_portal_resumes_where_it_stopped(server, engine):
+    async def read_in_sevens():
+        connection = await asyncpg.connect(server.dsn())
+        try:
+            await connection.execute(f"SET icepilot.engine = '{engine}'")
+            async with connection.transaction():
+                return [n async for (n,) in connection.cursor("SELECT n FROM demo.nums ORDER BY n", prefetch=7)]
+        finally:
+            await connection.close()
+
+    assert asyncio.run(read_in_sevens()) == list(range(1, 501))
+
+
+def test_a_simple_query_may_hold_several_statements_or_none(client):
+    cursor = client.connection.execute("SELECT 1; SELECT ';'")
+    assert [result.fetchall() for result in cursor.results()] == [[(1,)], [(";",)]]
+    assert client.rows("-- ping") == []
+
+
+def test_an_error_aborts_a_transaction_until_it_is_rolled_back(client):
+    info = client.connection.info
+    client.rows("BEGIN")
+    assert client.value("SELECT 1") == 1
+    assert info.transaction_status == TransactionStatus.INTRANS
+    client.refusal("SELECT n / (n - n) FROM demo.nums", "22012")
+    assert info.transaction_status == TransactionStatus.INERROR
+    client.refusal("SELECT 1", "25P02")
+    client.rows("ROLLBACK")
+    assert info.transaction_status == TransactionStatus.IDLE
+    assert client.value("SELECT 1") == 1
+
+
+def test_a_savepoint_contains_an_error(client):
+    with client.connection.transaction():
+        with pytest.raises(psycopg.errors.UndefinedTable), client.connection.transaction():
+            client.rows("SELECT * FROM demo.nothing")
+        assert client.value("SELECT count(*) FROM demo.nums") == 500
+
+
+def test_the_extended_protocol_recovers_from_errors(pinned):
+    execute = pinned.connection.execute
+    with pytest.raises(psycopg.errors.InvalidTextRepresentation):
+        execute("SELECT n FROM demo.nums WHERE n = %s", ["nine"])
+    with pytest.raises(psycopg.errors.DivisionByZero):
+        execute("SELECT n / %s FROM demo.nums", [0])
+    assert execute("SELECT n FROM demo.nums WHERE n = %s", [9]).fetchall() == [(9,)]
+
+
+def test_clients_are_told_the_settings_that_they_rely_on(client):
+    status = client.connection.info.parameter_status
+    assert client.connection.info.server_version >= 150000
+    assert (status("client_encoding"), status("integer_datetimes")) == ("UTF8", "on")
+    assert status("standard_conforming_strings") == "on"
+    client.rows("SET TIME ZONE 'Asia/Tokyo'")
+    assert status("TimeZone") == "Asia/Tokyo"

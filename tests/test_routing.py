@@ -1,0 +1,50 @@
+"""Choosing an engine, and explaining the choice."""
+
+import re
+
+import pytest
+
+from .harness.clients import ENGINES
+from .harness.server import serve
+
+JOIN = "SELECT country, sum(qty) FROM shop.orders o JOIN shop.customers c ON c.id = o.customer_id GROUP BY country"
+
+
+def verdicts(client, sql):
+    return dict(re.findall(r"engine (\w+): (.+)", client.explain(sql)))
+
+
+@pytest.mark.parametrize("sql", ["SELECT n FROM demo.nums WHERE n = 1", JOIN])
+def test_explain_gives_a_verdict_on_each_engine(client, sql):
+    found = verdicts(client, sql)
+    assert set(found) == set(ENGINES)
+    [chosen] = [engine for engine, verdict in found.items() if verdict.startswith("chosen, ")]
+    _, record = client.observe(sql)
+    assert record["engine"] == chosen
+    assert record["reason"]
+
+
+def test_explain_runs_nothing(client):
+    assert "demo.nums" in client.explain("SELECT n / (n - n) FROM demo.nums")
+
+
+def test_a_pin_holds_until_it_is_lifted(server, protocol, engine):
+    with server.client(protocol) as client:
+        routed = client.observe(JOIN)[1]["engine"]
+        client.pin(engine)
+        assert verdicts(client, JOIN)[engine].startswith("chosen")
+        assert client.observe(JOIN)[1]["engine"] == engine
+        client.pin("auto")
+        assert client.observe(JOIN)[1]["engine"] == routed
+
+
+def test_an_unknown_engine_cannot_be_pinned(client):
+    assert "oracle" in client.refusal("SET icepilot.engine = 'oracle'", "22023", "0A000")
+
+
+def test_without_duckdb_the_server_runs_and_says_so_once(lake, tmp_path):
+    with serve(tmp_path, lake.config(), {"ICEPILOT_DUCKDB_LIBRARY": str(tmp_path / "absent.so")}) as server:
+        with server.client() as client:
+            for _ in range(2):
+                assert client.observe(JOIN)[1]["engine"] == "datafusion"
+        assert sum("scripts/install-duckdb" in line for line in server.process.output().splitlines()) == 1

@@ -1,0 +1,100 @@
+//! The error that a client sees.
+
+/// Its text is safe to show: addresses and causes go to the log.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
+pub struct QueryError {
+    pub state: SqlState,
+    /// A lowercase fragment that names the object.
+    pub message: String,
+    /// A sentence that says what to do.
+    pub hint: Option<String>,
+}
+
+impl QueryError {
+    pub fn with_hint(self, hint: impl Into<String>) -> Self {
+        Self { hint: Some(hint.into()), ..self }
+    }
+}
+
+macro_rules! sql_states {
+    ($($name:ident = $code:literal,)*) => {
+        /// Named as in <https://www.postgresql.org/docs/15/errcodes-appendix.html>.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum SqlState {
+            $($name,)*
+        }
+
+        impl SqlState {
+            pub fn code(self) -> &'static str {
+                match self {
+                    $(Self::$name => $code,)*
+                }
+            }
+        }
+    };
+}
+
+sql_states! {
+    ProtocolViolation = "08P01",
+    FeatureNotSupported = "0A000",
+    CardinalityViolation = "21000",
+    DataException = "22000",
+    NumericValueOutOfRange = "22003",
+    InvalidDatetimeFormat = "22007",
+    DatetimeFieldOverflow = "22008",
+    InvalidTimeZoneDisplacementValue = "22009",
+    SubstringError = "22011",
+    DivisionByZero = "22012",
+    IntervalFieldOverflow = "22015",
+    InvalidArgumentForLogarithm = "2201E",
+    InvalidArgumentForPowerFunction = "2201F",
+    InvalidRowCountInLimitClause = "2201W",
+    CharacterNotInRepertoire = "22021",
+    InvalidParameterValue = "22023",
+    InvalidEscapeSequence = "22025",
+    InvalidTextRepresentation = "22P02",
+    InvalidBinaryRepresentation = "22P03",
+    ReadOnlySqlTransaction = "25006",
+    NoActiveSqlTransaction = "25P01",
+    InFailedSqlTransaction = "25P02",
+    InvalidSqlStatementName = "26000",
+    InvalidAuthorizationSpecification = "28000",
+    InvalidPassword = "28P01",
+    InvalidCursorName = "34000",
+    InvalidSavepointSpecification = "3B001",
+    InvalidCatalogName = "3D000",
+    InsufficientPrivilege = "42501",
+    SyntaxError = "42601",
+    AmbiguousColumn = "42702",
+    UndefinedColumn = "42703",
+    UndefinedObject = "42704",
+    DuplicateAlias = "42712",
+    GroupingError = "42803",
+    DatatypeMismatch = "42804",
+    CannotCoerce = "42846",
+    UndefinedFunction = "42883",
+    UndefinedTable = "42P01",
+    UndefinedParameter = "42P02",
+    DuplicateCursor = "42P03",
+    DuplicatePreparedStatement = "42P05",
+    InvalidColumnReference = "42P10",
+    WindowingError = "42P20",
+    OutOfMemory = "53200",
+    ConfigurationLimitExceeded = "53400",
+    ProgramLimitExceeded = "54000",
+    StatementTooComplex = "54001",
+    CantChangeRuntimeParam = "55P02",
+    QueryCanceled = "57014",
+    AdminShutdown = "57P01",
+    IoError = "58030",
+    UndefinedFile = "58P01",
+    InternalError = "XX000",
+    DataCorrupted = "XX001",
+}
+
+impl SqlState {
+    pub fn error(self, message: impl Into<String>) -> QueryError {
+        QueryError { state: self, message: message.into(), hint: None }
+    }
+}

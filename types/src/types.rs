@@ -1,0 +1,140 @@
+//! The closed set of SQL types, each with exactly one Arrow type.
+
+use std::fmt;
+
+use arrow::datatypes::{DataType, IntervalUnit, TimeUnit};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Type {
+    Bool,
+    Int2,
+    Int4,
+    Int8,
+    Numeric(Numeric),
+    Float4,
+    Float8,
+    Text,
+    Bytea,
+    Uuid,
+    Date,
+    Time,
+    Timestamp,
+    Timestamptz,
+    Interval,
+    /// Of one dimension.
+    Array(Box<Type>),
+}
+
+/// Unlike PostgreSQL's, a `numeric` always has a fixed scale within 38 digits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Numeric {
+    pub precision: u8,
+    pub scale: u8,
+}
+
+impl Numeric {
+    pub const MAX_PRECISION: u8 = 38;
+    /// Stands for `numeric` where no value or column gives it a scale.
+    pub const DEFAULT: Self = Self { precision: Self::MAX_PRECISION, scale: 16 };
+
+    /// Room for `digits` before the point, as far as 38 in all allow.
+    pub fn with_digits(digits: u8, scale: u8) -> Self {
+        Self { precision: digits.saturating_add(scale).clamp(1, Self::MAX_PRECISION), scale }
+    }
+
+    /// The digits before the point.
+    pub fn digits(self) -> u8 {
+        self.precision - self.scale
+    }
+}
+
+impl Type {
+    pub fn to_arrow(&self) -> DataType {
+        match self {
+            Self::Bool => DataType::Boolean,
+            Self::Int2 => DataType::Int16,
+            Self::Int4 => DataType::Int32,
+            Self::Int8 => DataType::Int64,
+            Self::Numeric(numeric) => DataType::Decimal128(numeric.precision, numeric.scale as i8),
+            Self::Float4 => DataType::Float32,
+            Self::Float8 => DataType::Float64,
+            Self::Text => DataType::Utf8,
+            Self::Bytea => DataType::Binary,
+            Self::Uuid => DataType::FixedSizeBinary(16),
+            Self::Date => DataType::Date32,
+            Self::Time => DataType::Time64(TimeUnit::Microsecond),
+            Self::Timestamp => DataType::Timestamp(TimeUnit::Microsecond, None),
+            Self::Timestamptz => DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into())),
+            Self::Interval => DataType::Interval(IntervalUnit::MonthDayNano),
+            Self::Array(element) => DataType::new_list(element.to_arrow(), true),
+        }
+    }
+
+    /// The type that holds values of `data_type`. Cast them to its [`Self::to_arrow`], which may differ.
+    pub fn from_arrow(data_type: &DataType) -> Option<Self> {
+        use DataType as Arrow;
+        Some(match data_type {
+            Arrow::Boolean => Self::Bool,
+            Arrow::Int8 | Arrow::Int16 | Arrow::UInt8 => Self::Int2,
+            Arrow::Int32 | Arrow::UInt16 => Self::Int4,
+            Arrow::Int64 | Arrow::UInt32 | Arrow::UInt64 => Self::Int8,
+            Arrow::Decimal32(precision, scale)
+            | Arrow::Decimal64(precision, scale)
+            | Arrow::Decimal128(precision, scale) => {
+                Self::Numeric(Numeric { precision: *precision, scale: (*scale).try_into().ok()? })
+            }
+            Arrow::Float16 | Arrow::Float32 => Self::Float4,
+            Arrow::Float64 => Self::Float8,
+            Arrow::Utf8 | Arrow::LargeUtf8 | Arrow::Utf8View => Self::Text,
+            Arrow::FixedSizeBinary(16) => Self::Uuid,
+            Arrow::Binary | Arrow::LargeBinary | Arrow::BinaryView | Arrow::FixedSizeBinary(_) => Self::Bytea,
+            Arrow::Date32 | Arrow::Date64 => Self::Date,
+            Arrow::Time32(_) | Arrow::Time64(_) => Self::Time,
+            Arrow::Timestamp(_, None) => Self::Timestamp,
+            Arrow::Timestamp(_, Some(_)) => Self::Timestamptz,
+            Arrow::Interval(_) | Arrow::Duration(_) => Self::Interval,
+            Arrow::List(element) | Arrow::LargeList(element) => match Self::from_arrow(element.data_type())? {
+                Self::Array(_) => return None,
+                element => Self::Array(Box::new(element)),
+            },
+            Arrow::Dictionary(_, values) => return Self::from_arrow(values),
+            _ => return None,
+        })
+    }
+
+    pub fn is_integer(&self) -> bool {
+        matches!(self, Self::Int2 | Self::Int4 | Self::Int8)
+    }
+
+    pub fn is_float(&self) -> bool {
+        matches!(self, Self::Float4 | Self::Float8)
+    }
+
+    pub fn is_number(&self) -> bool {
+        self.is_integer() || self.is_float() || matches!(self, Self::Numeric(_))
+    }
+}
+
+/// As PostgreSQL's error messages spell it.
+impl fmt::Display for Type {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Bool => "boolean",
+            Self::Int2 => "smallint",
+            Self::Int4 => "integer",
+            Self::Int8 => "bigint",
+            Self::Numeric(_) => "numeric",
+            Self::Float4 => "real",
+            Self::Float8 => "double precision",
+            Self::Text => "text",
+            Self::Bytea => "bytea",
+            Self::Uuid => "uuid",
+            Self::Date => "date",
+            Self::Time => "time without time zone",
+            Self::Timestamp => "timestamp without time zone",
+            Self::Timestamptz => "timestamp with time zone",
+            Self::Interval => "interval",
+            Self::Array(element) => return write!(f, "{element}[]"),
+        })
+    }
+}

@@ -1,0 +1,140 @@
+//! PostgreSQL's names: for types, and for result columns without an alias.
+
+use icepilot_types::{Numeric, SqlState, Type};
+use sqlparser::ast::{self, DataType as Name, ExactNumberInfo, TimezoneInfo};
+
+use super::Result;
+use crate::error::unsupported;
+use crate::parse::{folded, name_parts};
+
+/// What a cast asks for.
+pub(super) enum Target {
+    Exactly(Type),
+    /// `numeric` without a scale keeps the value's own.
+    AnyNumeric,
+    Varchar {
+        max_characters: i32,
+    },
+}
+
+pub(super) fn target(name: &Name) -> Result<Target> {
+    Ok(Target::Exactly(match name {
+        Name::Bool | Name::Boolean => Type::Bool,
+        Name::SmallInt(None) | Name::Int2(None) => Type::Int2,
+        Name::Int(None) | Name::Integer(None) | Name::Int4(None) => Type::Int4,
+        Name::BigInt(None) | Name::Int8(None) => Type::Int8,
+        Name::Real | Name::Float4 | Name::Float(ExactNumberInfo::Precision(..=24)) => Type::Float4,
+        Name::DoublePrecision | Name::Float8 | Name::Float(_) => Type::Float8,
+        Name::Numeric(size) | Name::Decimal(size) | Name::Dec(size) => match *size {
+            ExactNumberInfo::None => return Ok(Target::AnyNumeric),
+            ExactNumberInfo::Precision(precision) => numeric(precision, 0)?,
+            ExactNumberInfo::PrecisionAndScale(precision, scale) => numeric(precision, scale)?,
+        },
+        Name::Varchar(length) | Name::CharacterVarying(length) => match length {
+            Some(ast::CharacterLength::IntegerLength { length, .. }) => {
+                return Ok(Target::Varchar { max_characters: (*length).try_into().unwrap_or(i32::MAX) });
+            }
+            _ => Type::Text,
+        },
+        Name::Text => Type::Text,
+        Name::Bytea => Type::Bytea,
+        Name::Uuid => Type::Uuid,
+        Name::Date => Type::Date,
+        Name::Time(None | Some(6), TimezoneInfo::None | TimezoneInfo::WithoutTimeZone) => Type::Time,
+        Name::Timestamp(None | Some(6), TimezoneInfo::None | TimezoneInfo::WithoutTimeZone) => Type::Timestamp,
+        Name::Timestamp(None | Some(6), TimezoneInfo::Tz | TimezoneInfo::WithTimeZone) => Type::Timestamptz,
+        Name::Interval { fields: None, precision: None } => Type::Interval,
+        Name::Array(ast::ArrayElemTypeDef::SquareBracket(element, _)) => match target(element)? {
+            Target::Exactly(Type::Array(_)) | Target::Varchar { .. } => {
+                return Err(unsupported(format_args!("type {name}")));
+            }
+            Target::Exactly(element) => Type::Array(Box::new(element)),
+            Target::AnyNumeric => Type::Array(Box::new(Type::Numeric(Numeric::DEFAULT))),
+        },
+        other => return Err(unsupported(format_args!("type {}", other.to_string().to_lowercase()))),
+    }))
+}
+
+fn numeric(precision: u64, scale: i64) -> Result<Type> {
+    match (precision.try_into(), scale.try_into()) {
+        (Ok(precision @ 1..=Numeric::MAX_PRECISION), Ok(scale)) if scale <= precision => {
+            Ok(Type::Numeric(Numeric { precision, scale }))
+        }
+        _ => Err(SqlState::FeatureNotSupported.error("numeric needs a precision from 1 to 38, and a scale within it")),
+    }
+}
+
+pub(super) fn column_name(expr: &ast::Expr) -> String {
+    own_name(expr).or_else(|| fallback_name(expr)).unwrap_or_else(|| "?column?".into())
+}
+
+/// A name that survives a cast or a `CASE` around the expression.
+fn own_name(expr: &ast::Expr) -> Option<String> {
+    use ast::Expr as E;
+    let keyword = match expr {
+        E::Identifier(name) => return Some(folded(name)),
+        E::CompoundIdentifier(names) => return names.last().map(folded),
+        E::CompoundFieldAccess { root, access_chain } => {
+            let last_field = access_chain.iter().rev().find_map(|access| match access {
+                ast::AccessExpr::Dot(field) => Some(field),
+                ast::AccessExpr::Subscript(_) => None,
+            });
+            return own_name(last_field.unwrap_or(root));
+        }
+        E::Function(function) => return name_parts(&function.name).pop(),
+        E::Nested(inner) | E::Cast { expr: inner, .. } | E::Collate { expr: inner, .. } => return own_name(inner),
+        E::Case { else_result, .. } => return own_name(else_result.as_ref()?),
+        E::Subquery(query) => return first_column_name(&query.body),
+        E::Exists { negated: false, .. } => "exists",
+        E::Array(_) => "array",
+        E::Extract { .. } => "extract",
+        E::Ceil { .. } => "ceil",
+        E::Floor { .. } => "floor",
+        E::Position { .. } => "position",
+        E::AtTimeZone { .. } => "timezone",
+        E::Substring { shorthand: true, .. } => "substr",
+        E::Substring { .. } => "substring",
+        E::Trim { trim_where: Some(ast::TrimWhereField::Leading), .. } => "ltrim",
+        E::Trim { trim_where: Some(ast::TrimWhereField::Trailing), .. } => "rtrim",
+        E::Trim { .. } => "btrim",
+        _ => return None,
+    };
+    Some(keyword.into())
+}
+
+fn fallback_name(expr: &ast::Expr) -> Option<String> {
+    match expr {
+        ast::Expr::Nested(inner) => fallback_name(inner),
+        ast::Expr::Case { .. } => Some("case".into()),
+        ast::Expr::Interval(_) => Some("interval".into()),
+        ast::Expr::Cast { data_type, .. } | ast::Expr::TypedString(ast::TypedString { data_type, .. }) => {
+            type_name(data_type)
+        }
+        _ => None,
+    }
+}
+
+fn type_name(name: &Name) -> Option<String> {
+    match name {
+        Name::Array(ast::ArrayElemTypeDef::SquareBracket(element, _)) => type_name(element),
+        Name::Varchar(_) | Name::CharacterVarying(_) => Some("varchar".into()),
+        // The variants of `Type` are named as in `pg_type`.
+        _ => Some(match target(name).ok()? {
+            Target::Exactly(Type::Numeric(_)) | Target::AnyNumeric | Target::Varchar { .. } => "numeric".into(),
+            Target::Exactly(ty) => format!("{ty:?}").to_lowercase(),
+        }),
+    }
+}
+
+fn first_column_name(body: &ast::SetExpr) -> Option<String> {
+    match body {
+        ast::SetExpr::Select(select) => match select.projection.first()? {
+            ast::SelectItem::UnnamedExpr(expr) => Some(column_name(expr)),
+            ast::SelectItem::ExprWithAlias { alias, .. } => Some(folded(alias)),
+            _ => None,
+        },
+        ast::SetExpr::Query(query) => first_column_name(&query.body),
+        ast::SetExpr::SetOperation { left, .. } => first_column_name(left),
+        _ => None,
+    }
+}

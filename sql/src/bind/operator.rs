@@ -1,0 +1,70 @@
+//! Binary operators other than comparisons.
+
+use datafusion::logical_expr::{Operator, binary_expr};
+use icepilot_types::Type;
+use sqlparser::ast::BinaryOperator;
+
+use super::compare::no_operator;
+use super::typed::Typed;
+use super::{Binder, Result};
+use crate::Function;
+use crate::error::unsupported;
+
+impl Binder<'_> {
+    pub(super) fn operator(&mut self, left: Typed, operator: &BinaryOperator, right: Typed) -> Result<Typed> {
+        let missing = no_operator(left.type_name(), operator, right.type_name());
+        let result = match operator {
+            BinaryOperator::Plus => self.calculate(Function::Add, left, right)?,
+            BinaryOperator::Minus => self.calculate(Function::Subtract, left, right)?,
+            BinaryOperator::Multiply => self.calculate(Function::Multiply, left, right)?,
+            BinaryOperator::Divide => self.calculate(Function::Divide, left, right)?,
+            BinaryOperator::Modulo => self.calculate(Function::Modulo, left, right)?,
+            BinaryOperator::PGExp => Some(self.function("power", vec![left, right])?),
+            BinaryOperator::BitwiseAnd => self.bitwise(left, Operator::BitwiseAnd, right)?,
+            BinaryOperator::BitwiseOr => self.bitwise(left, Operator::BitwiseOr, right)?,
+            BinaryOperator::PGBitwiseXor => self.bitwise(left, Operator::BitwiseXor, right)?,
+            BinaryOperator::StringConcat => {
+                let is_text_operator = [&left.ty, &right.ty].contains(&&Type::Text)
+                    && !matches!(
+                        (&left.ty, &right.ty),
+                        (Type::Array(_) | Type::Bytea, _) | (_, Type::Array(_) | Type::Bytea)
+                    );
+                is_text_operator.then(|| self.concatenate(left, right)).transpose()?
+            }
+            BinaryOperator::PGLikeMatch => Some(Typed::boolean(self.like(left, right, None, false)?)),
+            other => return Err(unsupported(format_args!("operator {other}"))),
+        };
+        result.ok_or(missing)
+    }
+
+    pub(super) fn calculate(&mut self, function: Function, left: Typed, right: Typed) -> Result<Option<Typed>> {
+        // An operand of unknown type is read as the other's, or as what can be added to that.
+        let partner = |other: &Type| match (&function, other) {
+            (Function::Add, Type::Timestamp | Type::Timestamptz) => Type::Interval,
+            (Function::Add, Type::Date) | (Function::Multiply, Type::Interval) => Type::Int4,
+            _ => other.clone(),
+        };
+        let left = self.resolve(left, &partner(&right.ty))?;
+        let right = self.resolve(right, &partner(&left.ty))?;
+        if left.ty.is_number() && right.ty.is_number() {
+            self.arithmetic(function, left, right)
+        } else {
+            self.datetime_arithmetic(function, left, right)
+        }
+    }
+
+    pub(super) fn concatenate(&mut self, left: Typed, right: Typed) -> Result<Typed> {
+        let (left, right) = (self.cast(left, &Type::Text)?, self.cast(right, &Type::Text)?);
+        Ok(match left.as_text().zip(right.as_text()) {
+            Some((left, right)) => Typed::text(&format!("{left}{right}")),
+            None => Typed::new(binary_expr(left.expr, Operator::StringConcat, right.expr), Type::Text),
+        })
+    }
+
+    fn bitwise(&mut self, left: Typed, operator: Operator, right: Typed) -> Result<Option<Typed>> {
+        let (mut operands, ty) = self.unify_or(vec![left, right], |a, b| no_operator(a, operator, b))?;
+        Ok(ty
+            .is_integer()
+            .then(|| Typed::new(binary_expr(operands.remove(0).expr, operator, operands.remove(0).expr), ty)))
+    }
+}

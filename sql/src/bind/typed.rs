@@ -1,0 +1,107 @@
+//! An expression with its SQL type. Calls on constants are computed as they are built.
+
+use arrow::array::ArrayRef;
+use datafusion::common::{Column, ScalarValue};
+use datafusion::logical_expr::{Case, ColumnarValue, Expr, lit};
+use icepilot_types::{SqlState, Type};
+
+use super::Result;
+use crate::error::ForClient;
+use crate::{Call, Function};
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Typed {
+    pub expr: Expr,
+    /// Text, for as long as it is `unknown`.
+    pub ty: Type,
+    /// A quoted literal, a NULL or an undeclared parameter, which takes whatever type its place calls for.
+    pub unknown: bool,
+}
+
+impl Typed {
+    pub fn new(expr: Expr, ty: Type) -> Self {
+        Self { expr, ty, unknown: false }
+    }
+
+    pub fn unknown(expr: Expr) -> Self {
+        Self { expr, ty: Type::Text, unknown: true }
+    }
+
+    pub fn column(name: &str, ty: Type) -> Self {
+        Self::new(Expr::Column(Column::new_unqualified(name)), ty)
+    }
+
+    pub fn boolean(expr: Expr) -> Self {
+        Self::new(expr, Type::Bool)
+    }
+
+    pub fn integer(value: i32) -> Self {
+        Self::new(lit(value), Type::Int4)
+    }
+
+    pub fn text(value: &str) -> Self {
+        Self::new(lit(value), Type::Text)
+    }
+
+    pub fn null(ty: Type) -> Result<Self> {
+        Ok(Self::new(lit(ScalarValue::try_from(ty.to_arrow()).for_client()?), ty))
+    }
+
+    /// From an array of one value.
+    pub fn constant(value: &ArrayRef) -> Result<Self> {
+        let unfit = || SqlState::DatatypeMismatch.error(format!("no SQL type holds {}", value.data_type()));
+        let ty = Type::from_arrow(value.data_type()).ok_or_else(unfit)?;
+        Ok(Self::new(lit(ScalarValue::try_from_array(value, 0).for_client()?), ty))
+    }
+
+    /// A call that fails on constants stays in the plan: it may be in a branch that no row takes.
+    pub fn call(function: Function, arguments: impl IntoIterator<Item = Typed>, result: Type) -> Self {
+        let (arguments, types): (Vec<_>, Vec<_>) = arguments.into_iter().map(|typed| (typed.expr, typed.ty)).unzip();
+        let call = Call::new(function, types, result.clone());
+        let constants = arguments.iter().map(|argument| Some(ColumnarValue::Scalar(argument.as_literal()?.clone())));
+        match constants.collect::<Option<Vec<_>>>().map(|constants| call.evaluate(&constants)) {
+            Some(Ok(ColumnarValue::Scalar(value))) => Self::new(lit(value), result),
+            _ => Self::new(call.with(arguments), result),
+        }
+    }
+
+    /// Every result already has the type of `otherwise`.
+    pub fn case(branches: impl IntoIterator<Item = (Expr, Typed)>, otherwise: Typed) -> Self {
+        let branches = branches.into_iter().map(|(when, then)| (Box::new(when), Box::new(then.expr)));
+        Self::new(Expr::Case(Case::new(None, branches.collect(), Some(Box::new(otherwise.expr)))), otherwise.ty)
+    }
+
+    pub fn literal(&self) -> Option<&ScalarValue> {
+        self.expr.as_literal()
+    }
+
+    pub fn is_null(&self) -> bool {
+        self.literal().is_some_and(ScalarValue::is_null)
+    }
+
+    pub fn as_text(&self) -> Option<&str> {
+        self.literal()?.try_as_str()?
+    }
+
+    pub fn as_integer(&self) -> Option<i64> {
+        match *self.literal()? {
+            ScalarValue::Int16(value) => value.map(i64::from),
+            ScalarValue::Int32(value) => value.map(i64::from),
+            ScalarValue::Int64(value) => value,
+            _ => None,
+        }
+    }
+
+    pub fn type_name(&self) -> String {
+        if self.unknown { "unknown".into() } else { self.ty.to_string() }
+    }
+}
+
+/// Joins operands into a tree of logarithmic depth, since generated SQL has very long chains of `OR`.
+pub(super) fn balanced(mut operands: Vec<Expr>, join: fn(Expr, Expr) -> Expr) -> Option<Expr> {
+    if operands.len() <= 1 {
+        return operands.pop();
+    }
+    let right = operands.split_off(operands.len() / 2);
+    Some(join(balanced(operands, join)?, balanced(right, join)?))
+}

@@ -1,0 +1,14 @@
+//! From SQL text to a typed plan with PostgreSQL's meaning.
+//!
+//! [`parse`] makes statements, and [`bind`] turns a query into a DataFusion logical plan over pinned tables.
+//! Whatever the binder has no PostgreSQL meaning for is refused, so a plan means the same on every engine.
+
+mod bind;
+mod error;
+mod function;
+mod parse;
+
+pub use bind::{BoundQuery, Context, POSTGRES_VERSION, Parameters, Source, bind};
+pub use error::{from_datafusion, from_lake};
+pub use function::{Call, DateField, Function, HashKey};
+pub use parse::{Control, ExplainOptions, Placeholders, Query, Statement, parse};

@@ -1,0 +1,99 @@
+//! What a query would read and do, from its optimized plan and the tables' metadata.
+
+mod filters;
+
+use std::collections::HashMap;
+use std::sync::LazyLock;
+
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::config::ConfigOptions;
+use datafusion::error::DataFusionError;
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::optimizer::{Analyzer, Optimizer, OptimizerContext};
+use icepilot_lake::{LakeError, Scan, Volume};
+use icepilot_sql::Source;
+
+pub use filters::{Comparison, Filter};
+
+#[derive(Clone, Debug, Default)]
+pub struct Estimate {
+    /// A scan that the result can't depend on is absent. One that the optimizer copied comes several times.
+    pub scans: Vec<ScanEstimate>,
+    pub shape: Shape,
+}
+
+#[derive(Clone, Debug)]
+pub struct ScanEstimate {
+    pub alias: String,
+    pub scan: Scan,
+    pub filters: Vec<Filter>,
+    /// Left after pruning files.
+    pub files: Volume,
+    /// Left after pruning row groups too.
+    pub row_groups: Volume,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Shape {
+    pub joins: usize,
+    pub aggregates: usize,
+    /// Windows count as sorts.
+    pub sorts: usize,
+}
+
+/// Pushes filters and projections down to the scans. An error leaves the plan unpruned, and unfit for DataFusion.
+pub(crate) fn optimize(plan: LogicalPlan) -> Result<LogicalPlan, DataFusionError> {
+    static RULES: LazyLock<(Analyzer, Optimizer, ConfigOptions, OptimizerContext)> = LazyLock::new(Default::default);
+    let (analyzer, optimizer, options, context) = &*RULES;
+    optimizer.optimize(analyzer.execute_and_check(plan, options, |_, _| {})?, context, |_, _| {})
+}
+
+impl Estimate {
+    /// From manifests alone.
+    pub(crate) fn of(plan: &LogicalPlan, sources: &HashMap<String, Source>) -> Result<Self, DataFusionError> {
+        let mut estimate = Self::default();
+        plan.apply_with_subqueries(|node| {
+            match node {
+                LogicalPlan::Join(_) => estimate.shape.joins += 1,
+                LogicalPlan::Aggregate(_) => estimate.shape.aggregates += 1,
+                LogicalPlan::Sort(_) | LogicalPlan::Window(_) => estimate.shape.sorts += 1,
+                LogicalPlan::TableScan(node)
+                    if let Some(Source::Iceberg(table)) = sources.get(node.table_name.table()) =>
+                {
+                    let scan = Scan::plan(table, node.projection.as_deref(), &node.filters)?;
+                    let (alias, files) = (node.table_name.table().to_owned(), scan.file_volume());
+                    let filters = filters::of(table, &node.filters);
+                    estimate.scans.push(ScanEstimate { alias, scan, filters, files, row_groups: files });
+                }
+                _ => {}
+            }
+            Ok(TreeNodeRecursion::Continue)
+        })?;
+        Ok(estimate)
+    }
+
+    pub(crate) async fn prune_row_groups(&mut self) -> Result<(), LakeError> {
+        for estimate in &mut self.scans {
+            estimate.row_groups = estimate.scan.row_group_volume().await?;
+        }
+        Ok(())
+    }
+
+    pub fn files(&self) -> usize {
+        self.scans.iter().map(|estimate| estimate.scan.files.len()).sum()
+    }
+
+    pub fn delete_files(&self) -> usize {
+        self.scans.iter().map(|estimate| estimate.scan.table.delete_files().len()).sum()
+    }
+
+    /// What `max_scan` limits.
+    pub fn file_bytes(&self) -> u64 {
+        self.scans.iter().map(|estimate| estimate.files.bytes).sum()
+    }
+
+    /// What an engine would really read.
+    pub fn read(&self) -> Volume {
+        self.scans.iter().map(|estimate| estimate.row_groups).sum()
+    }
+}

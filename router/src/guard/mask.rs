@@ -1,0 +1,100 @@
+//! A mask replaces its column at the table scan, so no alias, filter, join, error or pruning can reach the raw value.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use datafusion::common::tree_node::Transformed;
+use datafusion::common::{Column, ScalarValue};
+use datafusion::error::DataFusionError;
+use datafusion::logical_expr::{Expr, LogicalPlan, Projection, lit};
+use icepilot_lake::{Table, TableName};
+use icepilot_sql::{Call, Function, HashKey, Source, from_datafusion};
+use icepilot_types::{QueryError, Type};
+use serde::Deserialize;
+
+use super::{Guards, Refusal};
+
+/// The one that reveals less comes last.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, strum::Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Mask {
+    /// Equal values stay equal, so that they can still be counted and joined. Only text and integers can hold a
+    /// hash: other types read as NULL.
+    Hash,
+    Null,
+}
+
+/// Names match in any case, and a column stays masked when it is renamed.
+#[derive(Clone, Debug)]
+pub struct MaskRule {
+    pub table: TableName,
+    pub column: String,
+    pub mask: Mask,
+}
+
+/// Returns the masked plan, and the full names of the columns masked in it.
+pub(super) fn apply(
+    guards: &Guards,
+    plan: LogicalPlan,
+    sources: &HashMap<String, Source>,
+) -> Result<(LogicalPlan, Vec<(String, Mask)>), QueryError> {
+    let (mut by_alias, mut masked) = (HashMap::new(), Vec::new());
+    for (alias, source) in sources {
+        let Source::Iceberg(table) = source else { continue };
+        let masks = masks_of(guards, table)?;
+        masked.extend(masks.iter().map(|(column, mask)| (format!("{}.{column}", table.name()), *mask)));
+        by_alias.extend((!masks.is_empty()).then_some((alias.as_str(), masks)));
+    }
+    if by_alias.is_empty() {
+        return Ok((plan, masked));
+    }
+    masked.sort();
+    masked.dedup();
+    let plan = plan.transform_up_with_subqueries(|node| match &node {
+        LogicalPlan::TableScan(scan) if let Some(masks) = by_alias.get(scan.table_name.table()) => {
+            cover(node, masks, &guards.hash_key).map(Transformed::yes)
+        }
+        _ => Ok(Transformed::no(node)),
+    });
+    Ok((plan.map_err(|error| from_datafusion(&error))?.data, masked))
+}
+
+/// By the columns' current names.
+fn masks_of(guards: &Guards, table: &Table) -> Result<HashMap<String, Mask>, Refusal> {
+    let mut masks: HashMap<String, Mask> = HashMap::new();
+    let name = table.name().to_string();
+    for rule in guards.masks.iter().filter(|rule| rule.table.to_string().eq_ignore_ascii_case(&name)) {
+        let field_ids = table.field_ids_ever_named(&rule.column);
+        if field_ids.is_empty() {
+            let (table, column, group) = (name, rule.column.clone(), guards.group.clone());
+            return Err(Refusal::DanglingMask { table, column, group });
+        }
+        for column in table.columns().iter().filter(|column| field_ids.contains(&column.field_id)) {
+            let ty = column.data_type.as_ref().ok().and_then(Type::from_arrow);
+            let mask = if ty.as_ref().and_then(HashKey::digits_for).is_some() { rule.mask } else { Mask::Null };
+            masks.entry(column.name.clone()).and_modify(|known| *known = mask.max(*known)).or_insert(mask);
+        }
+    }
+    Ok(masks)
+}
+
+/// A projection with the scan's own fields, so that the plan above it stays as it is.
+fn cover(scan: LogicalPlan, masks: &HashMap<String, Mask>, key: &HashKey) -> Result<LogicalPlan, DataFusionError> {
+    let mut exprs = Vec::new();
+    for (qualifier, field) in scan.schema().iter() {
+        let raw = Expr::Column(Column::from((qualifier, field)));
+        let value = match (masks.get(field.name()), Type::from_arrow(field.data_type())) {
+            (None, _) => {
+                exprs.push(raw);
+                continue;
+            }
+            (Some(Mask::Hash), Some(ty)) => {
+                Call::new(Function::Hash(key.clone()), vec![ty.clone()], ty).with(vec![raw])
+            }
+            (Some(_), _) => lit(ScalarValue::try_from(field.data_type())?),
+        };
+        exprs.push(value.alias_qualified(qualifier.cloned(), field.name()));
+    }
+    Projection::try_new(exprs, Arc::new(scan)).map(LogicalPlan::Projection)
+}

@@ -1,0 +1,100 @@
+//! Embedded DataFusion. It runs the optimized plan as it is, and reads through the lake's own provider.
+
+mod subqueries;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::error::DataFusionError;
+use datafusion::execution::memory_pool::FairSpillPool;
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::execution::{SessionState, SessionStateBuilder};
+use datafusion::physical_plan::coop::CooperativeExec;
+use datafusion::physical_plan::{ExecutionPlan, displayable, execute_stream};
+use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
+use datafusion::prelude::SessionConfig;
+use futures::{StreamExt, TryStreamExt};
+use icepilot_lake::BytesRead;
+use icepilot_router::{Admitted, BatchStream, Engine, Guarded, Ineligible, Profile};
+use icepilot_sql::from_datafusion;
+use icepilot_types::{QueryError, SqlState};
+
+use crate::Limits;
+
+/// Under this many rows, handing batches between threads costs more than it saves.
+const ROWS_FOR_PARALLELISM: u64 = 100_000;
+
+pub struct DataFusion {
+    state: SessionState,
+    threads: usize,
+}
+
+impl DataFusion {
+    pub fn new(limits: &Limits) -> Result<Self, DataFusionError> {
+        let runtime = RuntimeEnvBuilder::new()
+            .with_memory_pool(Arc::new(FairSpillPool::new(limits.memory_bytes as usize)))
+            .with_temp_file_path(&limits.spill_dir)
+            .build_arc()?;
+        let config = SessionConfig::new().with_create_default_catalog_and_schema(false);
+        let state = SessionStateBuilder::new().with_config(config).with_runtime_env(runtime).build();
+        Ok(Self { state, threads: limits.threads })
+    }
+
+    async fn plan(
+        &self,
+        query: &Admitted,
+        bytes_read: Arc<BytesRead>,
+    ) -> Result<(Arc<dyn ExecutionPlan>, SessionState), QueryError> {
+        let plan = query.optimized.as_ref().map_err(|cause| SqlState::FeatureNotSupported.error(cause))?;
+        let estimate = &query.estimate;
+        let is_small = estimate.read().rows < ROWS_FOR_PARALLELISM && estimate.files() < 8 && estimate.shape.joins == 0;
+        let mut state = self.state.clone();
+        state.config_mut().options_mut().execution.target_partitions = if is_small { 1 } else { self.threads };
+        state.config_mut().set_extension(bytes_read);
+        let physical = DefaultPhysicalPlanner::default().create_physical_plan(plan, &state).await;
+        Ok((physical.and_then(interruptible).map_err(|error| from_datafusion(&error))?, state))
+    }
+}
+
+/// DataFusion yields only where it reads, and a join can make rows for hours from what it has already read.
+fn interruptible(plan: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>, DataFusionError> {
+    let plan = plan.transform_up(|node| {
+        let is_join = node.name().ends_with("JoinExec");
+        Ok(if is_join { Transformed::yes(Arc::new(CooperativeExec::new(node)) as _) } else { Transformed::no(node) })
+    });
+    Ok(plan?.data)
+}
+
+#[async_trait]
+impl Engine for DataFusion {
+    fn supports(&self, query: &Guarded) -> Result<(), Ineligible> {
+        subqueries::check_bound(&query.plan)?;
+        let optimized =
+            query.optimized.as_ref().map_err(|cause| Ineligible(format!("its optimizer fails: {cause}")))?;
+        subqueries::check_optimized(optimized)
+    }
+
+    fn profile(&self) -> Profile {
+        Profile {
+            startup_ms: 0.5,
+            per_file_ms: 0.2,
+            per_delete_file_ms: 0.4,
+            per_mib_ms: 6.0,
+            join_ms: 45.0,
+            aggregate_ms: 10.0,
+            sort_ms: 10.0,
+            threads: self.threads,
+        }
+    }
+
+    async fn execute(&self, query: &Admitted, bytes_read: Arc<BytesRead>) -> Result<BatchStream, QueryError> {
+        let (plan, state) = self.plan(query, bytes_read).await?;
+        let batches = execute_stream(plan, state.task_ctx()).map_err(|error| from_datafusion(&error))?;
+        Ok(batches.map_err(|error| from_datafusion(&error)).boxed())
+    }
+
+    async fn describe(&self, query: &Admitted) -> Result<String, QueryError> {
+        Ok(displayable(self.plan(query, Arc::default()).await?.0.as_ref()).indent(false).to_string())
+    }
+}

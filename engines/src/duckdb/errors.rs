@@ -1,0 +1,53 @@
+//! DuckDB's messages as the errors that any engine would give.
+//!
+//! Its text goes no further than its first line: the rest quotes the rendered SQL, which can hold a mask's key.
+
+use icepilot_lake::Scan;
+use icepilot_sql::from_lake;
+use icepilot_types::{QueryError, SqlState};
+
+/// An error that PostgreSQL raises and DuckDB wouldn't, so that the rendered SQL has to.
+#[derive(Clone, Copy)]
+pub(super) struct Raised(SqlState, pub &'static str);
+
+pub(super) const DIVISION_BY_ZERO: Raised = Raised(SqlState::DivisionByZero, "division by zero");
+pub(super) const NEGATIVE_ROOT: Raised =
+    Raised(SqlState::InvalidArgumentForPowerFunction, "cannot take square root of a negative number");
+pub(super) const UNDEFINED_POWER: Raised = Raised(SqlState::InvalidArgumentForPowerFunction, "the power is undefined");
+pub(super) const UNDEFINED_LOGARITHM: Raised =
+    Raised(SqlState::InvalidArgumentForLogarithm, "cannot take logarithm of zero or a negative number");
+
+pub(super) async fn diagnose(message: &str, scans: &[Scan]) -> QueryError {
+    let message = message.lines().next().unwrap_or_default();
+    if let Some(error) = of_values(message) {
+        return error;
+    }
+    for scan in scans {
+        if let Err(error) = scan.check_sizes().await {
+            return from_lake(&error);
+        }
+    }
+    if ["Binder Error", "Parser Error", "INTERNAL Error"].iter().any(|kind| message.contains(kind)) {
+        tracing::error!(message, "DuckDB failed on a rendered query");
+        return SqlState::InternalError
+            .error("DuckDB could not plan this query")
+            .with_hint("The server's log has the cause.");
+    }
+    SqlState::DataCorrupted.error(format!("DuckDB could not read the data: {message}"))
+}
+
+fn of_values(message: &str) -> Option<QueryError> {
+    let says = |text: &str| message.contains(text);
+    let mut raised = [DIVISION_BY_ZERO, NEGATIVE_ROOT, UNDEFINED_POWER, UNDEFINED_LOGARITHM].into_iter();
+    Some(if let Some(Raised(state, text)) = raised.find(|raised| says(raised.1)) {
+        state.error(text)
+    } else if says("More than one row returned by a subquery") {
+        SqlState::CardinalityViolation.error("more than one row returned by a subquery used as an expression")
+    } else if says("Out of Range Error") || says("Conversion Error") {
+        SqlState::NumericValueOutOfRange.error("value out of range")
+    } else if says("Out of Memory Error") {
+        SqlState::OutOfMemory.error("query needs more memory than the engine may use")
+    } else {
+        return None;
+    })
+}

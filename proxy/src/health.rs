@@ -2,15 +2,15 @@
 
 use bytesize::ByteSize;
 use futures::{StreamExt, stream};
-use icepilot_lake::{Health, Lake, LakeError, Sizing, SortKey, Status, Table, TableName};
+use icepilot_lake::{Health, LakeError};
 use indicatif::HumanCount;
 
 use crate::catalogs;
+use crate::checkup::{self, Checkup};
 use crate::config::Config;
 use crate::progress::Progress;
 use crate::report::{self, Align};
 
-const LOADS_AT_ONCE: usize = 8;
 const COLUMNS: [(&str, Align); 10] = [
     ("TABLE", Align::Left),
     ("STATUS", Align::Left),
@@ -38,59 +38,34 @@ pub async fn run(config: &Config, only: Option<&str>) -> anyhow::Result<()> {
         };
     }
     let lake = catalogs::open(config).await?;
-    let names = table_names(&lake, only).await?;
+    let mut names = checkup::table_names(&lake).await?;
+    if let Some(name) = only {
+        anyhow::ensure!(names.contains(&name), LakeError::NoSuchTable(name));
+        names = vec![name];
+    }
     if names.is_empty() {
         return report::print("no tables; `icepilot import` creates one");
     }
     let progress = Progress::start("reading metadata", names.len() as u64);
-    let rows = stream::iter(&names).map(|name| row(config, &lake, name)).buffered(LOADS_AT_ONCE);
+    let rows = stream::iter(names).map(|name| Checkup::of(config, &lake, name)).buffered(checkup::CONCURRENCY).map(row);
     let rows: Vec<_> = rows.inspect(move |_| progress.advance(1)).collect().await;
     report::print(report::table(COLUMNS, rows))
 }
 
-async fn table_names(lake: &Lake, only: Option<TableName>) -> Result<Vec<TableName>, LakeError> {
-    let mut names = Vec::new();
-    for catalog in lake.catalogs() {
-        names.extend(lake.table_names(catalog.name()).await?);
-    }
-    match only {
-        Some(name) if names.contains(&name) => Ok(vec![name]),
-        Some(name) => Err(LakeError::NoSuchTable(name)),
-        None => Ok(names),
-    }
-}
-
-async fn row(config: &Config, lake: &Lake, name: &TableName) -> Row {
-    match lake.table(name).await {
-        Ok(table) => figures(&table, Health::of(&table, Sizing::of(&table, config.policy(name).target_file_bytes))),
-        Err(error) => {
-            let mut row = COLUMNS.map(|_| "-".to_owned());
-            let [table, status, .., note] = &mut row;
-            (*table, *status, *note) = (name.to_string(), Status::Critical.to_string(), error.to_string());
-            row
-        }
-    }
-}
-
-fn figures(table: &Table, health: Health) -> Row {
-    let key = |key: &SortKey| format!("{}{}", key.column, if key.descending { " desc" } else { "" });
-    let keys: Vec<_> = health.sort_order.iter().map(key).collect();
-    let number = |count: usize| HumanCount(count as u64).to_string();
-    let note = match (table.check_readable(), health.excess_files) {
-        (Err(error), _) => error.to_string(),
-        (Ok(()), 0) => String::new(),
-        (Ok(()), excess) => format!("compaction would save {}", report::count(excess as u64, "file")),
-    };
+fn row(checkup: Checkup) -> Row {
+    let figure = |of: fn(&Health) -> String| checkup.health.as_ref().map_or("-".into(), of);
+    let excess = checkup.health.as_ref().map(|health| health.excess_files as u64).filter(|excess| *excess > 0);
+    let advice = || Some(format!("compaction would save {}", report::count(excess?, "file")));
     [
-        table.name().to_string(),
-        health.status.to_string(),
-        HumanCount(health.rows).to_string(),
-        ByteSize(health.bytes).to_string(),
-        number(health.data_files),
-        number(health.small_files),
-        number(health.delete_files),
-        number(health.snapshots),
-        if keys.is_empty() { "-".into() } else { keys.join(", ") },
-        note,
+        checkup.name.to_string(),
+        checkup.status().to_string(),
+        figure(|health| HumanCount(health.rows).to_string()),
+        figure(|health| ByteSize(health.bytes).to_string()),
+        figure(|health| HumanCount(health.data_files as u64).to_string()),
+        figure(|health| HumanCount(health.small_files as u64).to_string()),
+        figure(|health| HumanCount(health.delete_files as u64).to_string()),
+        figure(|health| HumanCount(health.snapshots as u64).to_string()),
+        checkup.sort_order().unwrap_or("-".into()),
+        checkup.problem.as_ref().map(LakeError::to_string).or_else(advice).unwrap_or_default(),
     ]
 }

@@ -2,6 +2,7 @@
 
 mod catalogs;
 mod check;
+mod checkup;
 mod cli;
 mod config;
 mod demo;

@@ -26,7 +26,7 @@ pub use values::{MaskedColumn, Secret};
 
 pub const DEFAULT_FILE: &str = "icepilot.toml";
 const EMBEDDED_CATALOG: &str = "lake";
-const DEFAULT_GROUP: &str = "default";
+pub const DEFAULT_GROUP: &str = "default";
 
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -120,6 +120,14 @@ impl Config {
             Some(first) if !self.catalogs.contains_key(EMBEDDED_CATALOG) => first,
             _ => EMBEDDED_CATALOG,
         }
+    }
+
+    pub fn engines_or_defaults(&self) -> BTreeMap<String, EngineConfig> {
+        if !self.engines.is_empty() {
+            return self.engines.clone();
+        }
+        [("datafusion".into(), EngineConfig::DataFusion), ("duckdb".into(), EngineConfig::DuckDb { library: None })]
+            .into()
     }
 
     pub fn policy(&self, table: &TableName) -> Policy {

@@ -1,0 +1,87 @@
+//! What stands behind every listener: logins, sessions, and the steps from a statement to its rows.
+
+mod groups;
+mod record;
+mod request;
+mod session;
+mod settings;
+mod stream;
+mod system;
+mod transaction;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use icepilot_lake::Lake;
+use icepilot_protocols::{Backend, Client, Login};
+use icepilot_router::{Group, NamedEngine};
+use icepilot_store::{QueryLog, Store};
+use icepilot_types::{QueryError, SqlState};
+use tokio::runtime::Handle;
+
+use crate::config::{Config, DEFAULT_GROUP};
+use session::Session;
+
+pub struct Gateway(Arc<Shared>);
+
+struct Shared {
+    config: Config,
+    lake: Arc<Lake>,
+    store: Store,
+    log: QueryLog,
+    groups: BTreeMap<String, Arc<Group>>,
+    /// Answers queries that read only system tables, whatever the group's engines and the session's pin.
+    own_engine: NamedEngine,
+    cpu: Handle,
+}
+
+/// Who a session is. It is fixed at login, and no statement changes it.
+struct Identity {
+    client: Client,
+    admin: bool,
+    group: Arc<Group>,
+    catalog: String,
+}
+
+impl Gateway {
+    pub fn new(config: &Config, lake: Arc<Lake>, store: Store, log: QueryLog, cpu: Handle) -> anyhow::Result<Self> {
+        let (groups, own_engine) = groups::build(config, &lake)?;
+        record::describe_metrics();
+        Ok(Self(Arc::new(Shared { config: config.clone(), lake, store, log, groups, own_engine, cpu })))
+    }
+}
+
+impl Backend for Gateway {
+    type Session = Session;
+
+    fn login(&self, user: &str) -> Login {
+        let users = &self.0.config.users;
+        match users.get(user) {
+            Some(known) => Login::Password(known.password.expose().into()),
+            None if users.is_empty() => Login::Trusted,
+            None => Login::UnknownUser,
+        }
+    }
+
+    fn open(&self, client: Client) -> Result<Session, QueryError> {
+        let Shared { config, groups, .. } = self.0.as_ref();
+        let membership = match config.users.get(&client.user) {
+            Some(user) => Some((user.group.as_str(), user.admin)),
+            None => config.users.is_empty().then_some((DEFAULT_GROUP, true)),
+        };
+        let (group, admin) = membership
+            .and_then(|(group, admin)| Some((groups.get(group)?.clone(), admin)))
+            .ok_or_else(|| SqlState::InvalidAuthorizationSpecification.error("the user has no group"))?;
+        let catalog = match client.database.as_deref() {
+            Some(name) if config.catalogs.contains_key(name) => name,
+            // Clients that aren't given a database ask for one of these.
+            Some(name) if name != client.user && name != "postgres" => {
+                let names: Vec<_> = config.catalogs.keys().map(String::as_str).collect();
+                let error = SqlState::InvalidCatalogName.error(format!("database \"{name}\" does not exist"));
+                return Err(error.with_hint(format!("A database is a catalog: {}.", names.join(", "))));
+            }
+            _ => config.default_catalog(),
+        };
+        Session::new(self.0.clone(), Identity { catalog: catalog.into(), client, admin, group })
+    }
+}

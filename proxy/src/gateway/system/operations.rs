@@ -1,0 +1,35 @@
+//! `icepilot.operations`
+
+use std::sync::Arc;
+
+use icepilot_store::Operation;
+use icepilot_types::QueryError;
+
+use super::{Columns, Shared, floats, instants, integers, joined, store_failure, texts};
+
+pub(super) async fn read(shared: Arc<Shared>) -> Result<Vec<Operation>, QueryError> {
+    shared.store.operations().await.map_err(store_failure)
+}
+
+pub(super) fn columns(rows: &[Operation]) -> Columns {
+    vec![
+        ("id", integers(rows, |row| Some(row.id))),
+        ("table_name", texts(rows, |row| Some(&row.table_name))),
+        ("kind", texts(rows, |row| Some(<&str>::from(row.kind)))),
+        ("status", texts(rows, |row| Some(<&str>::from(row.status)))),
+        ("reason", texts(rows, |row| Some(&row.reason))),
+        ("sort_columns", texts(rows, |row| joined(row.sort_columns.clone()))),
+        ("started_at", instants(rows, |row| Some(row.started_at))),
+        ("finished_at", instants(rows, |row| row.finished_at)),
+        ("duration_ms", floats(rows, |row| Some((row.finished_at? - row.started_at).as_seconds_f64() * 1e3))),
+        ("files_before", integers(rows, |row| Some(row.before.files))),
+        ("files_after", integers(rows, |row| Some(row.after.as_ref()?.files))),
+        ("bytes_before", integers(rows, |row| Some(row.before.bytes))),
+        ("bytes_after", integers(rows, |row| Some(row.after.as_ref()?.bytes))),
+        ("rows_before", integers(rows, |row| Some(row.before.rows))),
+        ("rows_after", integers(rows, |row| Some(row.after.as_ref()?.rows))),
+        ("snapshot_before", integers(rows, |row| row.before.snapshot_id)),
+        ("snapshot_after", integers(rows, |row| row.after.as_ref()?.snapshot_id)),
+        ("error", texts(rows, |row| row.error.as_ref())),
+    ]
+}

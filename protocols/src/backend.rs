@@ -1,0 +1,103 @@
+//! What a wire format asks of the server behind it.
+
+use std::pin::Pin;
+
+use arrow::array::{ArrayRef, RecordBatch};
+use arrow::datatypes::SchemaRef;
+use async_trait::async_trait;
+use futures::Stream;
+use icepilot_types::{QueryError, Type, Zone};
+
+/// Pulled as fast as the client reads. Dropping it stops the engine's work.
+pub type Rows = Pin<Box<dyn Stream<Item = Result<RecordBatch, QueryError>> + Send>>;
+
+pub trait Backend: Send + Sync + 'static {
+    type Session: Session;
+
+    fn login(&self, user: &str) -> Login;
+
+    /// Starts a session for a client that has passed its [`Login`].
+    fn open(&self, client: Client) -> Result<Self::Session, QueryError>;
+}
+
+/// What a client must show to be let in under a name.
+pub enum Login {
+    /// No users are configured.
+    Trusted,
+    Password(String),
+    /// The exchange runs all the same and then fails, so that it doesn't reveal which names exist.
+    UnknownUser,
+}
+
+#[derive(Clone, Debug)]
+pub struct Client {
+    pub user: String,
+    pub protocol: Protocol,
+    /// The catalog that names default to.
+    pub database: Option<String>,
+    /// As if by `SET`, and what `RESET` returns to.
+    pub settings: Vec<(String, String)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Protocol {
+    Postgres,
+    Flight,
+}
+
+#[async_trait]
+pub trait Session: Send + 'static {
+    type Statement: Clone + Send + Sync + 'static;
+
+    /// Splits and parses `sql`. With only comments and semicolons there are no statements.
+    fn parse(&mut self, sql: &str) -> Result<Vec<Self::Statement>, QueryError>;
+
+    /// Finds a statement's types and runs nothing. `declared` has the parameter types that the client gave, if any.
+    async fn describe(
+        &mut self,
+        statement: &Self::Statement,
+        declared: &[Option<Type>],
+    ) -> Result<Description, QueryError>;
+
+    /// Each parameter is an array of one value in a [`Type::to_arrow`] type, or of `DataType::Null` for an untyped NULL.
+    /// Dropping the future cancels the statement.
+    async fn execute(&mut self, statement: &Self::Statement, parameters: &[ArrayRef]) -> Result<Reply, QueryError>;
+
+    /// Called for every error that the client is sent. It aborts a transaction block, if one is open.
+    fn fail(&mut self);
+
+    fn transaction(&self) -> Transaction;
+
+    /// The zone in which `timestamptz` is written and read as text.
+    fn time_zone(&self) -> Zone;
+
+    /// The settings that Postgres clients are told of, at login and whenever they change.
+    fn reported_settings(&self) -> Vec<(&'static str, String)>;
+}
+
+#[derive(Clone, Debug)]
+pub struct Description {
+    pub parameters: Vec<Type>,
+    /// `None` if the statement returns no rows. Every field is nullable, and names may repeat.
+    pub columns: Option<SchemaRef>,
+}
+
+pub enum Reply {
+    Rows {
+        columns: SchemaRef,
+        rows: Rows,
+    },
+    /// With the command tag, such as `BEGIN`.
+    Done(&'static str),
+    /// `DEALLOCATE`: prepared statements belong to the wire format. `None` is `ALL`.
+    Deallocate(Option<String>),
+    /// `DISCARD ALL`: the session has reset itself, and the wire format drops its statements and portals.
+    Discard,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Transaction {
+    Idle,
+    Open,
+    Failed,
+}

@@ -1,0 +1,40 @@
+//! How an error reaches a Flight client.
+
+use icepilot_types::{QueryError, SqlState};
+use tonic::{Code, Status};
+
+/// The message travels percent-encoded in a header, and gRPC clients refuse more than 8 KiB of headers.
+const MAX_MESSAGE_BYTES: usize = 1500;
+
+pub fn to_status(error: QueryError) -> Status {
+    let shown = &error.message[..error.message.floor_char_boundary(MAX_MESSAGE_BYTES)];
+    let ellipsis = if shown.len() < error.message.len() { "..." } else { "" };
+    let mut message = format!("{shown}{ellipsis} (SQLSTATE {})", error.state.code());
+    if let Some(hint) = &error.hint {
+        message.push_str(". HINT: ");
+        message.push_str(&hint[..hint.floor_char_boundary(MAX_MESSAGE_BYTES / 2)]);
+    }
+    Status::new(grpc_code(error.state), message)
+}
+
+/// A SQLSTATE's first two characters are its class, which decides for all but a few.
+fn grpc_code(state: SqlState) -> Code {
+    match (state, &state.code()[..2]) {
+        (SqlState::InsufficientPrivilege | SqlState::ReadOnlySqlTransaction, _) => Code::PermissionDenied,
+        (SqlState::QueryCanceled, _) => Code::Cancelled,
+        (SqlState::DataCorrupted | SqlState::UndefinedFile, _) => Code::DataLoss,
+        (SqlState::UndefinedTable, _) | (_, "26" | "34" | "3D" | "3F") => Code::NotFound,
+        (SqlState::ProtocolViolation, _) | (_, "21" | "22" | "42" | "54") => Code::InvalidArgument,
+        (_, "0A") => Code::Unimplemented,
+        (_, "25" | "3B" | "55") => Code::FailedPrecondition,
+        (_, "28") => Code::Unauthenticated,
+        (_, "40") => Code::Aborted,
+        (_, "53") => Code::ResourceExhausted,
+        (_, "08" | "57") => Code::Unavailable,
+        _ => Code::Internal,
+    }
+}
+
+pub fn shutting_down() -> QueryError {
+    SqlState::AdminShutdown.error("the server is shutting down")
+}

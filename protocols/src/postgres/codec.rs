@@ -1,0 +1,282 @@
+//! Framing, and the two directions of a socket.
+
+use bytes::{Buf, Bytes, BytesMut};
+use icepilot_types::{QueryError, SqlState};
+use pgwire::messages::Message;
+use pgwire::messages::response::ErrorResponse;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
+
+const MAX_MESSAGE_BYTES: usize = 16 << 20;
+/// PostgreSQL's own limit, so that a stranger can't make us hold much.
+const MAX_LOGIN_MESSAGE_BYTES: usize = 10_000;
+const READ_BYTES: usize = 8 << 10;
+/// A buffer that one large message grew beyond this is given back.
+const RETAINED_BYTES: usize = 1 << 20;
+
+/// Why a step did not finish.
+#[derive(Debug)]
+pub enum Failure {
+    Error(QueryError),
+    Disconnected,
+}
+
+impl From<QueryError> for Failure {
+    fn from(error: QueryError) -> Self {
+        Self::Error(error)
+    }
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Frame {
+    /// 0 for a startup packet, which has none.
+    pub tag: u8,
+    pub body: Bytes,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Phase {
+    Startup,
+    Login,
+    Queries,
+}
+
+pub fn split(socket: TcpStream) -> (Input, Output) {
+    let (reader, writer) = socket.into_split();
+    let input = Input { socket: reader, buffer: BytesMut::new() };
+    (input, Output { socket: writer, buffer: Vec::new(), written: 0, scratch: BytesMut::new() })
+}
+
+/// Every method is safe to cancel.
+pub struct Input {
+    socket: OwnedReadHalf,
+    buffer: BytesMut,
+}
+
+impl Input {
+    /// The next frame, if all of it has arrived. After an error the stream can't be read further.
+    pub fn buffered(&mut self, phase: Phase) -> Result<Option<Frame>, QueryError> {
+        take_frame(&mut self.buffer, phase)
+    }
+
+    pub async fn next(&mut self, phase: Phase) -> Result<Frame, Failure> {
+        loop {
+            match self.buffered(phase)? {
+                Some(frame) => return Ok(frame),
+                None => self.fill().await?,
+            }
+        }
+    }
+
+    /// Completes when the client has gone. What it sends meanwhile is kept for later, up to a limit.
+    pub async fn disconnected(&mut self) {
+        while self.buffer.len() <= MAX_MESSAGE_BYTES {
+            if self.fill().await.is_err() {
+                return;
+            }
+        }
+        std::future::pending().await
+    }
+
+    async fn fill(&mut self) -> Result<(), Failure> {
+        self.buffer.reserve(READ_BYTES);
+        match self.socket.read_buf(&mut self.buffer).await {
+            Ok(1..) => Ok(()),
+            Ok(0) | Err(_) => Err(Failure::Disconnected),
+        }
+    }
+}
+
+fn take_frame(buffer: &mut BytesMut, phase: Phase) -> Result<Option<Frame>, QueryError> {
+    let tag_bytes = usize::from(phase != Phase::Startup);
+    let Some(length) = buffer.get(tag_bytes..).and_then(<[u8]>::first_chunk) else { return Ok(None) };
+    let length = u32::from_be_bytes(*length) as usize;
+    let limit = if phase == Phase::Queries { MAX_MESSAGE_BYTES } else { MAX_LOGIN_MESSAGE_BYTES };
+    if length < 4 {
+        return Err(violation(format!("invalid message length {length}")));
+    }
+    if length > limit {
+        return Err(violation(format!("message of {length} bytes is over the limit of {limit} bytes")));
+    }
+    if buffer.len() < tag_bytes + length {
+        return Ok(None);
+    }
+    let tag = if phase == Phase::Startup { 0 } else { buffer.get_u8() };
+    let body = buffer.split_to(length).freeze().slice(4..);
+    if length > RETAINED_BYTES {
+        *buffer = BytesMut::from(&buffer[..]);
+    }
+    Ok(Some(Frame { tag, body }))
+}
+
+/// Holds only whole messages between awaits, so that an error can follow wherever a query is dropped.
+pub struct Output {
+    socket: OwnedWriteHalf,
+    buffer: Vec<u8>,
+    written: usize,
+    scratch: BytesMut,
+}
+
+#[derive(Clone, Copy)]
+pub enum Severity {
+    Error,
+    /// The connection ends.
+    Fatal,
+}
+
+impl Output {
+    pub fn send<M: Message>(&mut self, message: M) {
+        // `Message::encode` refuses long messages that clients accept, such as an error that quotes a long value.
+        self.scratch.clear();
+        if let Err(error) = message.encode_body(&mut self.scratch) {
+            return tracing::error!(%error, "could not encode a Postgres message");
+        }
+        self.buffer.extend(M::message_type());
+        self.buffer.extend((self.scratch.len() as u32 + 4).to_be_bytes());
+        self.buffer.extend_from_slice(&self.scratch);
+    }
+
+    pub fn send_error(&mut self, severity: Severity, error: &QueryError) {
+        let severity = match severity {
+            Severity::Error => "ERROR",
+            Severity::Fatal => "FATAL",
+        };
+        let fields = [(b'S', severity), (b'V', severity), (b'C', error.state.code()), (b'M', &error.message)];
+        let fields = fields.into_iter().chain(error.hint.as_deref().map(|hint| (b'H', hint)));
+        self.send(ErrorResponse::new(fields.map(|(code, text)| (code, c_string(text))).collect()));
+    }
+
+    pub fn buffer(&mut self) -> &mut Vec<u8> {
+        &mut self.buffer
+    }
+
+    /// Waits for as long as the client doesn't read, which is what holds back a query. Safe to cancel.
+    pub async fn flush(&mut self) -> Result<(), Failure> {
+        while self.written < self.buffer.len() {
+            match self.socket.write(&self.buffer[self.written..]).await {
+                Ok(0) | Err(_) => return Err(Failure::Disconnected),
+                Ok(count) => self.written += count,
+            }
+        }
+        self.written = 0;
+        self.buffer.clear();
+        self.buffer.shrink_to(RETAINED_BYTES);
+        Ok(())
+    }
+
+    pub async fn flush_above(&mut self, bytes: usize) -> Result<(), Failure> {
+        if self.buffer.len() > bytes { self.flush().await } else { Ok(()) }
+    }
+}
+
+/// A zero byte would end the string early, and the client would misread the rest.
+pub fn c_string(text: &str) -> String {
+    text.replace('\0', "\\0")
+}
+
+/// Reads a message's body. pgwire's decoders panic on a short one, and replace invalid UTF-8 silently.
+pub struct Reader<'a>(pub &'a [u8]);
+
+impl<'a> Reader<'a> {
+    pub fn bytes(&mut self, count: usize) -> Result<&'a [u8], QueryError> {
+        self.0.split_off(..count).ok_or_else(too_short)
+    }
+
+    pub fn array<const N: usize>(&mut self) -> Result<[u8; N], QueryError> {
+        self.bytes(N)?.first_chunk().copied().ok_or_else(too_short)
+    }
+
+    pub fn u16(&mut self) -> Result<u16, QueryError> {
+        self.array().map(u16::from_be_bytes)
+    }
+
+    pub fn u32(&mut self) -> Result<u32, QueryError> {
+        self.array().map(u32::from_be_bytes)
+    }
+
+    pub fn i32(&mut self) -> Result<i32, QueryError> {
+        self.array().map(i32::from_be_bytes)
+    }
+
+    pub fn string(&mut self) -> Result<&'a str, QueryError> {
+        let end = self.0.iter().position(|&byte| byte == 0).ok_or_else(|| violation("invalid string in message"))?;
+        utf8(&self.bytes(end + 1)?[..end])
+    }
+
+    /// A value after its length, which is -1 for NULL.
+    pub fn value(&mut self) -> Result<Option<&'a [u8]>, QueryError> {
+        match self.i32()? {
+            -1 => Ok(None),
+            length => self.bytes(length.try_into().map_err(|_| too_short())?).map(Some),
+        }
+    }
+
+    /// Items after their count.
+    pub fn list<T>(&mut self, item: impl Fn(&mut Self) -> Result<T, QueryError>) -> Result<Vec<T>, QueryError> {
+        (0..self.u16()?).map(|_| item(self)).collect()
+    }
+
+    pub fn finish(self) -> Result<(), QueryError> {
+        if self.0.is_empty() { Ok(()) } else { Err(violation("invalid message format")) }
+    }
+}
+
+pub fn utf8(bytes: &[u8]) -> Result<&str, QueryError> {
+    str::from_utf8(bytes).map_err(|error| {
+        let byte = bytes[error.valid_up_to()];
+        SqlState::CharacterNotInRepertoire.error(format!("invalid byte sequence for encoding \"UTF8\": 0x{byte:02x}"))
+    })
+}
+
+/// Appends what `write` does, after its length.
+pub fn write_value(out: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>)) {
+    let start = out.len();
+    out.extend_from_slice(&[0; 4]);
+    write(out);
+    let length = (out.len() - start - 4) as u32;
+    out[start..start + 4].copy_from_slice(&length.to_be_bytes());
+}
+
+pub fn write_null(out: &mut Vec<u8>) {
+    out.extend_from_slice(&(-1_i32).to_be_bytes());
+}
+
+pub fn violation(message: impl Into<String>) -> QueryError {
+    SqlState::ProtocolViolation.error(message)
+}
+
+fn too_short() -> QueryError {
+    violation("insufficient data left in message")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_frame_is_taken_only_when_whole() {
+        let message = b"Q\0\0\0\x06a\0";
+        for end in 0..message.len() {
+            assert_eq!(take_frame(&mut BytesMut::from(&message[..end]), Phase::Queries), Ok(None));
+        }
+        let mut buffer = BytesMut::from(&b"Q\0\0\0\x06a\0S"[..]);
+        let frame = Frame { tag: b'Q', body: Bytes::from_static(b"a\0") };
+        assert_eq!(take_frame(&mut buffer, Phase::Queries), Ok(Some(frame)));
+        assert_eq!(buffer, "S");
+    }
+
+    #[test]
+    fn a_bad_length_is_refused_before_the_body_arrives() {
+        for (header, phase) in [
+            (&b"Q\0\0\0\x03"[..], Phase::Queries),
+            (b"Q\x01\0\0\x01", Phase::Queries),
+            (b"Q\xff\xff\xff\xff", Phase::Queries),
+            (b"p\0\x01\0\0", Phase::Login),
+            (b"GET / HTTP/1.1", Phase::Startup),
+        ] {
+            let error = take_frame(&mut BytesMut::from(header), phase).unwrap_err();
+            assert_eq!(error.state, SqlState::ProtocolViolation, "{header:?}");
+        }
+    }
+}

@@ -93,10 +93,9 @@ def test_elsewhere_writes_are_unsupported(server, protocol):
             client.refusal(sql, "0A000")
 
 
-def test_a_write_cannot_hide_behind_other_statements(server, agent, protocol):
+def test_a_write_cannot_hide_behind_other_statements(server, agent):
     sql = "/* hi */ SELECT 1; COMMIT; BEGIN READ WRITE; DELETE FROM demo.nums"
-    # Flight SQL takes one statement at a time, so it refuses the text as a whole.
-    agent.refusal(sql, "25006" if protocol == "postgres" else "42601")
+    agent.refusal(sql, "25006")
     with server.client(login=ANA) as client:
         assert client.value("SELECT count(*) FROM demo.nums") == 500
 

@@ -53,7 +53,6 @@ def tables(lake):
             "SELECT date_trunc('day', timestamptz '2024-03-10 03:30+00' AT TIME ZONE 'America/New_York')",
             (dt.datetime(2024, 3, 9),),
         ),
-        ("SELECT date_trunc('day', ts AT TIME ZONE 'America/New_York') FROM meaning.one", (dt.datetime(2024, 3, 9),)),
         ("SELECT CAST(2.7 AS int)", (3,)),
         ("SELECT CAST(i + 0.7 AS int) FROM meaning.one", (3,)),
         (r"SELECT 'a_b' LIKE 'a\_b', 'axb' LIKE 'a\_b'", (True, False)),
@@ -65,6 +64,13 @@ def tables(lake):
 )
 def test_where_engines_disagree_postgres_decides(pinned, sql, expected):
     assert pinned.rows(sql) == [expected]
+
+
+def test_named_zones_go_only_to_the_engine_that_has_our_rules_for_them(client):
+    sql = "SELECT date_trunc('day', ts AT TIME ZONE 'America/New_York') FROM meaning.one"
+    assert client.value(sql) == dt.datetime(2024, 3, 9)
+    client.pin("duckdb")
+    assert "America/New_York" in client.refusal(sql, "0A000")
 
 
 def test_integer_overflow_is_an_error(pinned):

@@ -10,13 +10,14 @@ ROWS = pa.table({"id": [1, 2, 3]})
 
 
 @pytest.fixture(scope="module", autouse=True)
-def tables(lake, tmp_path_factory):
+def tables(lake):
     labels = pa.array([[("k", "v")]], pa.map_(pa.string(), pa.string()))
     lake.write("unsupported.nested", pa.table({"id": [1], "place": [{"x": 1}], "labels": labels, "name": ["a"]}))
 
-    foreign = tmp_path_factory.mktemp("foreign") / "rows.parquet"
-    pq.write_table(ROWS, foreign)
-    lake.create("unsupported.added", ROWS.schema).add_files([f"file://{foreign}"])
+    added = lake.create("unsupported.added", ROWS.schema)
+    foreign = f"{added.location()}/rows.parquet"
+    pq.write_table(ROWS, foreign.removeprefix("file://"))
+    added.add_files([foreign])
 
     delete_by_position(lake.write("unsupported.positions", ROWS), 0)
     delete_by_id(lake.write("unsupported.keys", ROWS), 2)

@@ -27,6 +27,8 @@ pub use values::{MaskedColumn, Secret};
 pub const DEFAULT_FILE: &str = "icepilot.toml";
 const EMBEDDED_CATALOG: &str = "lake";
 pub const DEFAULT_GROUP: &str = "default";
+const DEFAULT_ENGINES: [(&str, EngineConfig); 2] =
+    [("datafusion", EngineConfig::DataFusion), ("duckdb", EngineConfig::DuckDb { library: None })];
 
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -126,8 +128,7 @@ impl Config {
         if !self.engines.is_empty() {
             return self.engines.clone();
         }
-        [("datafusion".into(), EngineConfig::DataFusion), ("duckdb".into(), EngineConfig::DuckDb { library: None })]
-            .into()
+        DEFAULT_ENGINES.map(|(name, engine)| (name.into(), engine)).into()
     }
 
     pub fn policy(&self, table: &TableName) -> Policy {

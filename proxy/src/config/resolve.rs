@@ -18,7 +18,6 @@ use super::{
 };
 
 const DEFAULT_DATA_DIR: &str = "icepilot-data";
-const DEFAULT_ENGINES: [&str; 2] = ["datafusion", "duckdb"];
 const DEFAULT_REFRESH: Duration = Duration::from_secs(1);
 
 pub fn config(file: File, folder: &Path, data_dir: Option<PathBuf>) -> Result<Config, Problem> {
@@ -37,7 +36,7 @@ pub fn config(file: File, folder: &Path, data_dir: Option<PathBuf>) -> Result<Co
 
     let catalog_names = Names::of("catalog", &catalogs);
     let engine_names = if engines.is_empty() {
-        Names { kind: "engine", known: DEFAULT_ENGINES.into() }
+        Names { kind: "engine", known: super::DEFAULT_ENGINES.map(|(name, _)| name).into() }
     } else {
         Names::of("engine", &engines)
     };

@@ -28,11 +28,11 @@ impl fmt::Debug for Secret {
 
 impl<'de> Deserialize<'de> for Secret {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        // Serde's own message would quote the value.
-        match String::deserialize(deserializer) {
-            Ok(text) if text.is_empty() => Err(D::Error::custom("a password or key can't be empty")),
-            Ok(text) => Ok(Self(text)),
-            Err(_) => Err(D::Error::custom("a password or key must be a string in quotes")),
+        // Serde's own message for another type would quote the value.
+        match toml::Value::deserialize(deserializer)? {
+            toml::Value::String(text) if text.is_empty() => Err(D::Error::custom("a password or key can't be empty")),
+            toml::Value::String(text) => Ok(Self(text)),
+            _ => Err(D::Error::custom("a password or key must be a string in quotes")),
         }
     }
 }

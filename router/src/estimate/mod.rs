@@ -3,7 +3,7 @@
 mod filters;
 
 use std::collections::HashMap;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::config::ConfigOptions;
@@ -43,9 +43,11 @@ pub struct Shape {
 
 /// Pushes filters and projections down to the scans. An error leaves the plan unpruned, and unfit for DataFusion.
 pub(crate) fn optimize(plan: LogicalPlan) -> Result<LogicalPlan, DataFusionError> {
-    static RULES: LazyLock<(Analyzer, Optimizer, ConfigOptions, OptimizerContext)> = LazyLock::new(Default::default);
-    let (analyzer, optimizer, options, context) = &*RULES;
-    optimizer.optimize(analyzer.execute_and_check(plan, options, |_, _| {})?, context, |_, _| {})
+    static RULES: LazyLock<(Analyzer, Optimizer, Arc<ConfigOptions>)> = LazyLock::new(Default::default);
+    let (analyzer, optimizer, options) = &*RULES;
+    // The default context would filter NULL join keys away, even those that decide a NOT IN.
+    let context = OptimizerContext::new_with_config_options(options.clone());
+    optimizer.optimize(analyzer.execute_and_check(plan, options, |_, _| {})?, &context, |_, _| {})
 }
 
 impl Estimate {

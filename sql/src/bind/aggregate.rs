@@ -143,7 +143,7 @@ impl<'a> Binder<'a> {
                     .map(|(total, count)| self.numeric_arithmetic(Function::Divide, total, count))
                     .transpose();
             }
-            ("min" | "max", Type::Bool | Type::Uuid | Type::Bytea) => return Ok(None),
+            ("min" | "max", Type::Bool | Type::Uuid | Type::Bytea | Type::Array(_)) => return Ok(None),
             ("min" | "max", _) => {
                 let function = if name == "min" { min_max::min_udaf() } else { min_max::max_udaf() };
                 let value = self.groupable(value)?;

@@ -161,7 +161,7 @@ impl<'a> Binder<'a> {
                 values.iter().try_for_each(|value| self.copy(value).map(drop))?;
                 Typed::call(Function::Coalesce, values, ty)
             }
-            ("greatest" | "least", _) => {
+            ("greatest" | "least", values) if values.iter().all(|value| !matches!(value.ty, Type::Array(_))) => {
                 let (values, ty) = self.unify(arguments, &name.to_uppercase())?;
                 let values: Vec<_> = values.into_iter().map(|value| self.groupable(value)).collect::<Result<_>>()?;
                 Typed::call(if name == "least" { Function::Least } else { Function::Greatest }, values, ty)

@@ -100,15 +100,17 @@ impl Binder<'_> {
     pub(super) fn comparable(&mut self, value: Typed) -> Result<Typed> {
         match value.ty {
             Type::Interval => Ok(Typed::call(Function::IntervalMicros, [value], Type::Int8)),
+            Type::Array(_) => Err(unsupported("ordering arrays")),
             _ => self.groupable(value),
         }
     }
 
-    /// Like [`Self::comparable`], but still of the value's own type.
+    /// The value in a form that is equal on every engine where PostgreSQL's is, and still of its own type.
     pub(super) fn groupable(&mut self, value: Typed) -> Result<Typed> {
         let value = self.resolve(value, &Type::Text)?;
         match value.ty.clone() {
             ty @ (Type::Float4 | Type::Float8) => Ok(Typed::call(Function::CanonicalFloat, [value], ty)),
+            Type::Array(element) if !element.is_float() && *element != Type::Interval => Ok(value),
             ty @ (Type::Interval | Type::Array(_)) => {
                 Err(unsupported(format_args!("comparing or grouping values of type {ty}")))
             }

@@ -120,8 +120,12 @@ impl Binder<'_> {
         };
         let is_raw =
             ty.is_float() && values[1..].iter().all(is_ordinary) && matches!(operator, Operator::Eq | Operator::NotEq);
-        let comparable =
-            values.into_iter().map(|value| Ok(if is_raw { value.expr } else { self.comparable(value)?.expr }));
+        let only_equates = matches!(ty, Type::Array(_)) && matches!(operator, Operator::Eq | Operator::NotEq);
+        let comparable = values.into_iter().map(|value| match (is_raw, only_equates) {
+            (true, _) => Ok(value.expr),
+            (false, true) => Ok(self.groupable(value)?.expr),
+            (false, false) => Ok(self.comparable(value)?.expr),
+        });
         let mut exprs: Vec<_> = comparable.collect::<Result<_>>()?;
         Ok((exprs.remove(0), exprs))
     }

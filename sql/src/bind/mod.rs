@@ -107,7 +107,9 @@ pub fn bind(query: &Query, context: &Context, parameters: Parameters) -> Result<
         0 => return Err(unsupported("a result without columns")),
         1..=MAX_COLUMNS => {}
         _ => {
-            return Err(SqlState::ProgramLimitExceeded.error(format!("a result can have at most {MAX_COLUMNS} columns")));
+            return Err(
+                SqlState::ProgramLimitExceeded.error(format!("a result can have at most {MAX_COLUMNS} columns"))
+            );
         }
     }
     let fields: Vec<_> =

@@ -219,7 +219,13 @@ impl ScalarUDFImpl for Call {
     }
 
     fn invoke_with_args(&self, invocation: ScalarFunctionArgs) -> Result<ColumnarValue, DataFusionError> {
-        self.evaluate(&invocation.args).map_err(|error| DataFusionError::External(Box::new(error)))
+        // To learn what a subquery gives for no rows, the optimizer puts untyped NULLs in place of aggregates.
+        let typed = |(argument, ty): (ColumnarValue, &Type)| {
+            if argument.data_type().is_null() { argument.cast_to(&ty.to_arrow(), None) } else { Ok(argument) }
+        };
+        let arguments: Vec<_> =
+            invocation.args.into_iter().zip(&self.parameters).map(typed).collect::<Result<_, _>>()?;
+        self.evaluate(&arguments).map_err(|error| DataFusionError::External(Box::new(error)))
     }
 
     /// `coalesce` must not evaluate arguments that it doesn't need, and in DataFusion only `CASE` is lazy.

@@ -6,8 +6,9 @@ use arrow::array::{ArrayRef, AsArray, StringArray};
 use arrow::datatypes::Int32Type;
 use icepilot_types::{QueryError, SqlState};
 
-/// Keeps one batch of padded values within the 2 GiB of an Arrow array.
+/// These keep one batch of results within the 2 GiB of an Arrow array.
 const MAX_PADDED_CHARACTERS: i32 = 10_000;
+const MAX_GROWTH_BYTES: usize = 200_000;
 
 pub(super) fn map(texts: &ArrayRef, change: impl Fn(&str) -> String) -> ArrayRef {
     Arc::new(texts.as_string::<i32>().iter().map(|text| text.map(&change)).collect::<StringArray>())
@@ -56,6 +57,9 @@ pub(super) fn pad(arguments: &[ArrayRef], on_left: bool) -> Result<ArrayRef, Que
 pub(super) fn replace(arguments: &[ArrayRef]) -> Result<ArrayRef, QueryError> {
     rows(arguments, |row| match row.text(1) {
         "" => Ok(row.text(0).to_owned()),
+        from if row.text(0).matches(from).count() * row.text(2).len() > MAX_GROWTH_BYTES => {
+            Err(SqlState::ProgramLimitExceeded.error(format!("replace cannot add over {MAX_GROWTH_BYTES} bytes")))
+        }
         from => Ok(row.text(0).replace(from, row.text(2))),
     })
 }

@@ -17,6 +17,8 @@ pub(super) fn type_name(ty: &Type) -> String {
     match ty {
         Type::Numeric(Numeric { precision, scale }) => format!("decimal({precision}, {scale})"),
         Type::Array(element) => format!("{}[]", type_name(element)),
+        // As bytes it orders as in PostgreSQL, and comes back as bytes.
+        Type::Uuid => "blob".into(),
         // DuckDB knows PostgreSQL's names for the rest.
         other => other.to_string(),
     }
@@ -24,11 +26,13 @@ pub(super) fn type_name(ty: &Type) -> String {
 
 pub(super) fn literal(value: &ScalarValue) -> Sql {
     let failed = || no_rendering(format_args!("a constant of type {}", value.data_type()));
-    let ty = Type::from_arrow(&value.data_type()).filter(|ty| *ty != Type::Uuid).ok_or_else(failed)?;
+    let ty = Type::from_arrow(&value.data_type()).ok_or_else(failed)?;
     let sql = match value {
         _ if value.is_null() => "NULL".into(),
         ScalarValue::UInt64(Some(count)) => count.to_string(),
-        ScalarValue::Binary(Some(bytes)) => format!("unhex('{}')", hex::encode(bytes)),
+        ScalarValue::Binary(Some(bytes)) | ScalarValue::FixedSizeBinary(_, Some(bytes)) => {
+            format!("unhex('{}')", hex::encode(bytes))
+        }
         ScalarValue::IntervalMonthDayNano(Some(interval)) => {
             let (months, days, micros) = (interval.months, interval.days, interval.nanoseconds / 1000);
             format!("to_months({months}) + to_days({days}) + to_microseconds({micros})")

@@ -23,9 +23,7 @@ impl Renderer<'_> {
         for column in table.columns() {
             let Some(ty) = column.data_type.as_ref().ok().and_then(Type::from_arrow) else { continue };
             let is_read = scans().any(|scan| scan.columns.iter().any(|read| read.field_id == column.field_id));
-            if is_read && (ty == Type::Uuid || ty == Type::Array(Box::new(Type::Uuid))) {
-                return Err(no_rendering(format_args!("column \"{}\" of type {ty}", column.name)));
-            }
+
             let (id, name) = (column.field_id, format!("{alias}_{}", column.field_id));
             fields.push(format!("{id}: {{name: '{name}', type: '{}', default_value: NULL}}", type_name(&ty)));
             nulls.push(format!("{} AS {name}", cast("NULL", &ty)));

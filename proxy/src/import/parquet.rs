@@ -144,7 +144,9 @@ fn convert(name: &str, values: &ArrayRef, target: &DataType, rows_before: usize)
     }
     let back = cast(&converted, found).with_context(failure)?;
     let differs = |row: &usize| *back.slice(*row, 1) != *values.slice(*row, 1);
-    let Some(row) = (back != *values).then(|| (0..values.len()).find(differs)).flatten() else { return Ok(converted) };
+    let Some(row) = (*back != **values).then(|| (0..values.len()).find(differs)).flatten() else {
+        return Ok(converted);
+    };
     let cause = match found {
         DataType::Timestamp(TimeUnit::Nanosecond, _) | DataType::Time64(TimeUnit::Nanosecond) => TOO_FINE.into(),
         _ => format!("does not fit {}", type_name(target)),

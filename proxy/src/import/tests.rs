@@ -111,7 +111,7 @@ async fn types_come_from_every_row_and_lose_nothing() {
         ("a\n0.30000000000000004", "", "a double precision: 0.30000000000000004"),
         ("a\n9007199254740993\n1e-3", "", "a text: 9007199254740993; 1e-3"),
         ("a,b\nTRUE,NA\nNA,x", "", "a boolean, b text: true|NA; ∅|x"),
-        ("a,b\n\"\",\n\"x\n\"\"y\"\"\",?", "--null ?", "a text, b text: |∅; x\n\"y\"|∅"),
+        ("a,b\n\"\",z\n\"x\n\"\"y\"\"\",?", "--null ?", "a text, b text: |z; x\n\"y\"|∅"),
         ("a\n01/02/2024\n13/02/2024", "", "a date: 2024-02-01; 2024-02-13"),
         ("a,b\n01/02/2024,02/13/2024", "", "a date, b date: 2024-01-02|2024-02-13"),
         ("a\n01/02/2024", "--date-order dmy", "a date: 2024-02-01"),

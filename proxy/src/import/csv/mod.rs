@@ -40,6 +40,7 @@ pub struct CsvFile {
     layout: Layout,
     columns: Vec<Column>,
     rows: u64,
+    blank_rows: u64,
 }
 
 struct Column {
@@ -79,7 +80,13 @@ impl CsvFile {
             let name = if name.is_empty() { format!("column_{}", position + 1) } else { name.clone() };
             is_used.then_some(Column { name, position, profile })
         });
-        let file = Self { options: options.clone(), layout, columns: columns.collect(), rows: count };
+        let file = Self {
+            options: options.clone(),
+            layout,
+            columns: columns.collect(),
+            rows: count,
+            blank_rows: rows.blank_rows(),
+        };
         ensure!(!file.columns.is_empty(), "the file has no columns");
         Ok(file)
     }
@@ -119,6 +126,9 @@ impl CsvFile {
         if self.layout.title_lines > 0 {
             let (title, line) = (report::count(self.layout.title_lines as u64, "line"), self.layout.first_line);
             notes.push(format!("skipped {title} above the header on line {line}; --header-line names another"));
+        }
+        if self.blank_rows > 0 {
+            notes.push(format!("skipped {} without any values", report::count(self.blank_rows, "row")));
         }
         for (Column { name, profile, .. }, target) in self.columns.iter().zip(targets) {
             if let Some(Example { line, text }) = profile.first_null_marker.as_ref().filter(|_| !target.is_string()) {

@@ -22,13 +22,14 @@ pub struct Rows<R> {
     ahead: VecDeque<Record>,
     footer_rows: usize,
     current: Record,
+    blank_rows: u64,
 }
 
 impl<R: BufRead> Rows<R> {
     pub fn open(text: R, layout: Layout, options: &Options) -> anyhow::Result<Self> {
         let mut records = Records::starting_at(layout.first_line, text, layout.dialect)?;
         let mut first = Record::default();
-        if !read_filled(&mut records, &mut first)? {
+        if !read_filled(&mut records, &mut first, |_| {})? {
             bail!("the file has no header and no rows");
         }
         let (header_line, mut ahead) = (first.line, VecDeque::new());
@@ -42,17 +43,32 @@ impl<R: BufRead> Rows<R> {
         };
         let least_width = names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
         let footer_rows = options.skip_footer.unwrap_or(0);
-        Ok(Self { records, names, least_width, header_line, ahead, footer_rows, current: Record::default() })
+        Ok(Self {
+            records,
+            names,
+            least_width,
+            header_line,
+            ahead,
+            footer_rows,
+            current: Record::default(),
+            blank_rows: 0,
+        })
     }
 
     pub fn names(&self) -> &[String] {
         &self.names
     }
 
+    /// How many of the rows skipped so far could have been meant as rows of NULLs.
+    pub fn blank_rows(&self) -> u64 {
+        self.blank_rows
+    }
+
     pub fn next_row(&mut self) -> anyhow::Result<Option<&Record>> {
         while self.ahead.len() <= self.footer_rows {
             let mut record = std::mem::take(&mut self.current);
-            if !read_filled(&mut self.records, &mut record)? {
+            let count = |blank: &Record| self.blank_rows += u64::from(blank.width() >= self.least_width);
+            if !read_filled(&mut self.records, &mut record, count)? {
                 return Ok(None);
             }
             self.ahead.push_back(record);
@@ -72,12 +88,17 @@ impl<R: BufRead> Rows<R> {
 }
 
 /// Passes over blank rows, and rules such as `----,----`.
-fn read_filled(records: &mut Records<impl BufRead>, record: &mut Record) -> anyhow::Result<bool> {
+fn read_filled(
+    records: &mut Records<impl BufRead>,
+    record: &mut Record,
+    mut skipped: impl FnMut(&Record),
+) -> anyhow::Result<bool> {
     let is_rule = |text: &str| text.len() >= 3 && text.bytes().all(|byte| matches!(byte, b'-' | b'='));
     while records.read(record)? {
         if record.extent() > 0 && !record.texts().all(is_rule) {
             return Ok(true);
         }
+        skipped(record);
     }
     Ok(false)
 }

@@ -1,12 +1,11 @@
 //! The entry point: catalogs by name, and tables through the caches.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::io::Read;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use arrow::datatypes::Schema;
-use iceberg::spec::{FormatVersion, PartitionSpec, SortOrder, TableMetadata, TableMetadataBuilder};
+use iceberg::spec::{FormatVersion, PartitionSpec, SortOrder, TableMetadataBuilder};
 use moka::future::Cache;
 use tokio::sync::{Mutex, Notify};
 
@@ -145,7 +144,7 @@ impl Lake {
 
     async fn load(&self, name: &TableName, location: &str) -> Result<Arc<Table>, LakeError> {
         let read = async {
-            let metadata = parse_metadata(location, &self.storage.read(location).await?)?;
+            let metadata = self.storage.read_json(location).await?;
             let manifests = self.manifests.of_current_snapshot(name, &metadata).await?;
             Ok(Arc::new(Table::new(name.clone(), Some(location.into()), metadata, manifests, self.footers.clone())))
         };
@@ -165,16 +164,4 @@ impl Attached {
         *view = Some((read_at, pointers.clone()));
         Ok(pointers)
     }
-}
-
-fn parse_metadata(location: &str, contents: &[u8]) -> Result<TableMetadata, LakeError> {
-    let mut inflated = Vec::new();
-    let json = if contents.starts_with(&[0x1f, 0x8b]) {
-        let mut gzip = flate2::read::GzDecoder::new(contents);
-        gzip.read_to_end(&mut inflated).map_err(|cause| LakeError::corrupt(location, cause))?;
-        &inflated
-    } else {
-        contents
-    };
-    serde_json::from_slice(json).map_err(|cause| LakeError::corrupt(location, cause))
 }

@@ -1,13 +1,16 @@
 //! Files, by the locations that Iceberg's metadata gives them.
 
+use std::io::BufReader;
 use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use flate2::read::GzDecoder;
 use object_store::buffered::BufWriter;
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt};
+use serde::de::DeserializeOwned;
 
 use crate::{Feature, LakeError};
 
@@ -30,6 +33,17 @@ impl Storage {
     pub async fn read(&self, location: &str) -> Result<Bytes, LakeError> {
         let path = object_path(location)?;
         async { self.local.get(&path).await?.bytes().await }.await.map_err(|cause| failure(location, cause))
+    }
+
+    /// Table metadata may be gzipped, whatever its name.
+    pub async fn read_json<T: DeserializeOwned>(&self, location: &str) -> Result<T, LakeError> {
+        let contents = self.read(location).await?;
+        let parsed = if contents.starts_with(&[0x1f, 0x8b]) {
+            serde_json::from_reader(BufReader::new(GzDecoder::new(&contents[..])))
+        } else {
+            serde_json::from_slice(&contents)
+        };
+        parsed.map_err(|cause| LakeError::corrupt(location, cause))
     }
 
     /// Reads parts of a file that the metadata says has `expected_bytes`.

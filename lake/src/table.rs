@@ -90,6 +90,11 @@ impl Table {
         &self.name
     }
 
+    /// Stays through a rename, and differs for a new table of the same name.
+    pub fn uuid(&self) -> String {
+        self.metadata.uuid().to_string()
+    }
+
     pub fn snapshot_id(&self) -> Option<i64> {
         self.metadata.current_snapshot_id()
     }

@@ -72,7 +72,7 @@ impl Healer {
             tracing::debug!(%reason, "leaving a table alone");
             return Ok(None);
         }
-        let workload = Workload::of(&self.store, name, Utc::now()).await?;
+        let workload = Workload::of(&self.store, &table, Utc::now()).await?;
         match survey(&table, Sizing::of(&table, policy.target_file_bytes), &workload).await? {
             Some(plan) if may_act => self.operate(&plan, shutdown).await.map(Some),
             Some(plan) => self.suggest(&plan).await.map(|()| Some(OperationStatus::Suggested)),
@@ -151,8 +151,10 @@ impl Healer {
         let (status, error) = match rewrite(plan, &self.resources, shutdown).await {
             Ok(rewritten) => match rewritten.commit(&self.lake).await {
                 Commit::Applied(_) => {
-                    let after = self.lake.table(plan.table.name()).await.ok().map(|table| layout(&table));
-                    return Outcome { status: OperationStatus::Succeeded, after, error: None };
+                    let after = self.lake.table(plan.table.name()).await.map(|table| layout(&table));
+                    let error =
+                        after.as_ref().err().map(|error| format!("the table could not be loaded afterwards: {error}"));
+                    return Outcome { status: OperationStatus::Succeeded, after: after.ok(), error };
                 }
                 Commit::Rejected(Conflict::Failed(error)) => (OperationStatus::Failed, error.to_string()),
                 Commit::Rejected(conflict) => (OperationStatus::Yielded, conflict.to_string()),

@@ -34,10 +34,10 @@ pub struct RewriteGroup {
     pub files: Vec<Arc<LiveFile>>,
 }
 
-/// The files that are worth rewriting for the sake of the order's leading column.
+/// The files that are worth rewriting for the sake of the order's leading columns.
 #[derive(Default)]
 pub(crate) struct Scattered {
-    pub column: String,
+    pub columns: String,
     pub files: Vec<Arc<LiveFile>>,
     pub rows_per_lookup: u64,
 }
@@ -68,7 +68,7 @@ pub(crate) fn plan(
         }
         OperationKind::Sort => format!(
             "queries filter on \"{}\", and a lookup reads about {} of {} rows",
-            scattered.column,
+            scattered.columns,
             scattered.rows_per_lookup,
             rows(&scattered.files)
         ),

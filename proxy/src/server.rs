@@ -22,7 +22,7 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::config::{Config, Listen};
 use crate::gateway::Gateway;
 use crate::signals::Signals;
-use crate::{catalogs, http};
+use crate::{catalogs, checkup, http};
 
 /// Within the 30 seconds that Kubernetes allows by default.
 const GRACE: Duration = Duration::from_secs(20);
@@ -70,6 +70,7 @@ impl Server {
         empty(&config.spill_dir()).with_context(|| format!("could not prepare {}", config.spill_dir().display()))?;
         let metrics = http::install_metrics()?;
         let lake = catalogs::open(&config).await?;
+        warn_of_idle_masks(&config, &lake).await;
         let store_path = config.data_dir.join("store.db");
         let store =
             Store::open(&store_path).await.with_context(|| format!("could not open {}", store_path.display()))?;
@@ -144,6 +145,19 @@ async fn bind(protocol: &str, address: SocketAddr, taken: TakenPort) -> anyhow::
         let cause = if error.kind() == ErrorKind::AddrInUse { "the port is in use".into() } else { error.to_string() };
         anyhow!("could not listen on {address}: {cause}; set listen.{protocol} in the config to another address")
     })
+}
+
+/// The table may be yet to come, so this can't be an error. But a typo would leave the real column open.
+async fn warn_of_idle_masks(config: &Config, lake: &Lake) {
+    let Ok(tables) = checkup::table_names(lake).await else { return };
+    for (group, settings) in &config.groups {
+        for masked in settings.guards.mask.keys() {
+            let name = masked.table.to_string();
+            if !tables.iter().any(|table| table.to_string().eq_ignore_ascii_case(&name)) {
+                tracing::warn!("group \"{group}\" masks a column of \"{name}\", and there is no such table");
+            }
+        }
+    }
 }
 
 /// The system lets go of the lock when the process ends, however it ends.

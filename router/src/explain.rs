@@ -23,15 +23,15 @@ pub fn explain(query: &Guarded, group: &Group, decision: &Decision) -> Vec<Strin
     let guards = &group.guards;
     lines.extend(guards.read_only.then(|| "guard read_only: passed".into()));
     lines.extend(query.masked.iter().map(|(column, mask)| format!("guard mask: {column} reads as {mask}")));
-    let refusal = guards.check_cost(estimate).err();
-    lines.extend(guards.max_scan_bytes.map(|limit| match &refusal {
+    let refusal = &query.refusal;
+    lines.extend(guards.max_scan_bytes.map(|limit| match refusal {
         Some(refusal) => format!("guard max_scan: refused, {refusal}"),
         None => format!("guard max_scan: passed, {} of {}", ByteSize(estimate.file_bytes()), ByteSize(limit)),
     }));
 
     for (place, (engine, predicted_ms)) in decision.ranked.iter().enumerate() {
         let prediction = format!("predicted {} {predicted_ms:.2} ms", decision.measure());
-        lines.push(match (place, &refusal) {
+        lines.push(match (place, refusal) {
             (_, Some(_)) => format!("engine {}: not run, {prediction}", engine.name),
             (0, None) if decision.ranked.len() > 1 => format!("engine {}: chosen, {}", engine.name, decision.reason()),
             (0, None) => format!("engine {}: chosen, {}, {prediction}", engine.name, decision.reason()),

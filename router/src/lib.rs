@@ -14,5 +14,5 @@ pub use choose::{Decision, Objective, Profile};
 pub use engine::{BatchStream, Engine, Ineligible, NamedEngine};
 pub use estimate::{Comparison, Estimate, Filter, ScanEstimate, Shape};
 pub use explain::explain;
-pub use group::Group;
+pub use group::{Group, Slot};
 pub use guard::{Admitted, Guarded, Guards, Mask, MaskRule, Refusal};

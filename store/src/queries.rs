@@ -43,6 +43,8 @@ pub enum QueryStatus {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TableRead {
     pub table_name: String,
+    /// Advice follows this, because a name can pass to another table.
+    pub table_uuid: String,
     /// What was left after pruning row groups.
     pub bytes: u64,
     pub filters: Vec<FilterColumn>,
@@ -86,13 +88,13 @@ impl Store {
     }
 
     /// Newest first.
-    pub async fn filtered_reads(&self, table_name: &str, limit: u32) -> Result<Vec<FilteredRead>, StoreError> {
+    pub async fn filtered_reads(&self, table_uuid: &str, limit: u32) -> Result<Vec<FilteredRead>, StoreError> {
         let read = |row: SqliteRow| {
             let started_at = time(row.try_get("started_at")?)?;
             Ok(FilteredRead { started_at, bytes: row.try_get("bytes")?, filters: json(&row, "filters")? })
         };
-        let query = sqlx::query("SELECT * FROM filtered_reads WHERE table_name = ? ORDER BY query_id DESC LIMIT ?");
-        Ok(query.bind(table_name).bind(limit).try_map(read).fetch_all(&self.pool).await?)
+        let query = sqlx::query("SELECT * FROM filtered_reads WHERE table_uuid = ? ORDER BY query_id DESC LIMIT ?");
+        Ok(query.bind(table_uuid).bind(limit).try_map(read).fetch_all(&self.pool).await?)
     }
 
     pub(crate) async fn insert_queries(&self, records: &[QueryRecord]) -> sqlx::Result<()> {
@@ -123,7 +125,7 @@ impl Store {
                 }
                 sqlx::query("INSERT INTO filtered_reads VALUES (?, ?, ?, ?, ?)")
                     .bind(inserted.last_insert_rowid())
-                    .bind(&scan.table_name)
+                    .bind(&scan.table_uuid)
                     .bind(record.started_at.timestamp_micros())
                     .bind(integer(scan.bytes))
                     .bind(to_json(&scan.filters)?)

@@ -130,7 +130,7 @@ mod tests {
             rows: 1,
             files_scanned: 3,
             bytes_scanned: 4,
-            scans: vec![TableRead { table_name: "lake.a.b".into(), bytes: 4, filters }],
+            scans: vec![TableRead { table_name: "lake.a.b".into(), table_uuid: "a uuid".into(), bytes: 4, filters }],
         }
     }
 
@@ -151,7 +151,7 @@ mod tests {
         assert_eq!(store.queries(None, 0, 10).await.unwrap(), [first.clone(), second.clone()]);
         assert_eq!(store.queries(Some("ana"), 0, 10).await.unwrap(), [first]);
         assert_eq!(store.queries(None, 1, 10).await.unwrap(), [second]);
-        assert_eq!(store.filtered_reads("lake.a.b", 10).await.unwrap().len(), 1, "a failed query is no evidence");
+        assert_eq!(store.filtered_reads("a uuid", 10).await.unwrap().len(), 1, "a failed query is no evidence");
     }
 
     #[tokio::test]
@@ -161,7 +161,7 @@ mod tests {
         let (_folder, store) = store_with(&[old, new.clone()]).await;
         store.purge_queries(new.started_at - KEEP).await.unwrap();
         assert_eq!(store.queries(None, 0, 10).await.unwrap(), [(2, new)]);
-        assert_eq!(store.filtered_reads("lake.a.b", 10).await.unwrap().len(), 1);
+        assert_eq!(store.filtered_reads("a uuid", 10).await.unwrap().len(), 1);
     }
 
     #[test]

@@ -2,6 +2,7 @@
 //!
 //! Each attempt rebuilds its metadata from the version it finds. When an outcome is unknown, nothing is deleted.
 
+mod metadata;
 mod snapshot;
 
 use std::collections::HashSet;

@@ -1,17 +1,19 @@
 //! The files of one commit attempt: manifests, a manifest list and the table's next metadata file.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
-use std::sync::Arc;
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use iceberg::io::FileIO;
 use iceberg::spec::{
     DataFile, FormatVersion, MAIN_BRANCH, ManifestFile, ManifestListWriter, ManifestWriter, ManifestWriterBuilder,
-    NestedField, NullOrder, Operation, PartitionSpec, Schema, Snapshot, SortDirection, SortField, SortOrder, Summary,
-    TableMetadata, Transform, UNASSIGNED_SEQUENCE_NUMBER,
+    NullOrder, Operation, Snapshot, SortDirection, SortField, SortOrder, Summary, TableMetadata, Transform,
+    UNASSIGNED_SEQUENCE_NUMBER,
 };
 use iceberg::{Error, ErrorKind};
+use serde_json::{Map, Value};
 use uuid::Uuid;
 
+use super::metadata::next_json;
+use crate::manifests::{self, Layout};
 use crate::storage::Storage;
 use crate::{Change, LakeError, SortKey, Table};
 
@@ -37,7 +39,11 @@ impl SnapshotWriter<'_> {
         let failed = |cause: Error| LakeError::write(self.current.name(), cause);
         let folder = self.current.metadata.metadata_location().map_err(failed)?;
         let mut draft = Draft { memory: FileIO::new_with_memory(), folder, locations: Vec::new() };
-        let metadata_location = self.draft(&mut draft).await.map_err(failed)?;
+        let previous = match &self.current.metadata_location {
+            Some(location) => self.storage.read_json(location).await?,
+            None => Map::new(),
+        };
+        let metadata_location = self.draft(&mut draft, previous).await.map_err(failed)?;
         for location in draft.locations {
             let contents = async { draft.memory.new_input(&location)?.read().await }.await.map_err(failed)?;
             self.written.push(location.clone());
@@ -46,7 +52,7 @@ impl SnapshotWriter<'_> {
         Ok(metadata_location)
     }
 
-    async fn draft(&self, draft: &mut Draft) -> iceberg::Result<String> {
+    async fn draft(&self, draft: &mut Draft, previous: Map<String, Value>) -> iceberg::Result<String> {
         let metadata = &self.current.metadata;
         let mut next = metadata.clone().into_builder(self.current.metadata_location.clone());
         let sort_order = self.sort_order()?;
@@ -69,7 +75,7 @@ impl SnapshotWriter<'_> {
         let next: TableMetadata = next.set_branch_snapshot(snapshot, MAIN_BRANCH)?.build()?.metadata;
 
         let location = draft.name(format!("{:05}-{}.metadata.json", self.next_version(), Uuid::new_v4()));
-        draft.memory.new_output(&location)?.write(serde_json::to_vec(&next)?.into()).await?;
+        draft.memory.new_output(&location)?.write(next_json(previous, &next)?.into()).await?;
         Ok(location)
     }
 
@@ -104,10 +110,21 @@ impl SnapshotWriter<'_> {
         }
         let mut manifests = Vec::new();
         for writer in writers.into_values() {
-            manifests.push(writer.write_manifest_file().await?);
+            manifests.push(self.finish_manifest(draft, writer).await?);
         }
         manifests.append(&mut kept);
         Ok(manifests)
+    }
+
+    /// A manifest that we couldn't read back must never be committed.
+    async fn finish_manifest(&self, draft: &Draft, writer: ManifestWriter) -> iceberg::Result<ManifestFile> {
+        let mut listed = writer.write_manifest_file().await?;
+        let layout = Layout::of(&self.current.metadata, listed.partition_spec_id)?;
+        let contents = layout.for_others(&draft.memory.new_input(&listed.manifest_path)?.read().await?)?;
+        listed.manifest_length = contents.len() as i64;
+        manifests::parse(listed.clone(), &layout, &contents).map_err(|cause| invalid(cause.to_string()))?;
+        draft.memory.new_output(&listed.manifest_path)?.write(contents.into()).await?;
+        Ok(listed)
     }
 
     fn writer<'w>(
@@ -120,12 +137,10 @@ impl SnapshotWriter<'_> {
             std::collections::btree_map::Entry::Occupied(writer) => return Ok(writer.into_mut()),
             std::collections::btree_map::Entry::Vacant(slot) => slot,
         };
-        let metadata = &self.current.metadata;
-        let spec =
-            metadata.partition_spec_by_id(spec_id).ok_or_else(|| invalid(format!("no partition spec {spec_id}")))?;
+        let Layout { schema, spec, .. } = Layout::of(&self.current.metadata, spec_id)?;
         let location = draft.name(format!("{}-m0.avro", Uuid::new_v4()));
-        let (output, schema) = (draft.memory.new_output(location)?, manifest_schema(metadata, spec)?);
-        let builder = ManifestWriterBuilder::new(output, Some(self.snapshot_id), schema, spec.as_ref().clone());
+        let builder =
+            ManifestWriterBuilder::new(draft.memory.new_output(location)?, Some(self.snapshot_id), schema, spec);
         Ok(slot.insert(if self.is_v1() { builder.build_v1() } else { builder.build_v2_data() }))
     }
 
@@ -202,18 +217,6 @@ impl Draft {
         self.locations.push(location.clone());
         location
     }
-}
-
-/// The current schema, plus any column dropped since `spec` partitioned by it: its type is still the partition's.
-fn manifest_schema(metadata: &TableMetadata, spec: &PartitionSpec) -> iceberg::Result<Arc<Schema>> {
-    let current = metadata.current_schema();
-    let sources: BTreeSet<_> = spec.fields().iter().map(|field| field.source_id).collect();
-    let dropped = sources.into_iter().filter(|id| current.field_by_id(*id).is_none()).filter_map(|id| {
-        let holders = metadata.schemas_iter().filter(|schema| schema.field_by_id(id).is_some());
-        let field = holders.max_by_key(|schema| schema.schema_id())?.field_by_id(id)?;
-        Some(Arc::new(NestedField::optional(id, format!("_dropped_{id}"), field.field_type.as_ref().clone())))
-    });
-    current.as_ref().clone().into_builder().with_fields(dropped).build().map(Arc::new)
 }
 
 /// A sort order's id is known only at commit, and `DataFile` has no setter.

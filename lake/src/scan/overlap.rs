@@ -1,6 +1,11 @@
-//! How well a column's values are clustered, from row group statistics.
+//! How well a column's values are clustered.
 
+use std::sync::Arc;
+
+use arrow::compute::kernels::cmp;
 use datafusion::common::ScalarValue;
+use datafusion::error::DataFusionError;
+use futures::TryStreamExt;
 use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
 use parquet::file::metadata::ParquetMetaData;
 
@@ -8,6 +13,8 @@ use super::footer::schema_of;
 use crate::{LakeError, LiveFile, Scan};
 
 const MAX_PROBES: usize = 64;
+const SAMPLED_FILES: usize = 4;
+const QUICK_ROW_GROUP_BYTES: i64 = 32 << 20;
 
 struct RowGroup {
     rows: u64,
@@ -34,6 +41,36 @@ impl Scan {
             (met + probe.rows) / 2
         };
         Ok(probes.iter().map(|probe| rows_read(probe)).sum::<u64>() / probes.len().max(1) as u64)
+    }
+
+    /// Whether the rows already come in order of `column`, in row groups of a size that is quick to read.
+    ///
+    /// Statistics can't tell for a file of one row group, so the start of a few files is read.
+    pub async fn is_in_order(&self, column: &str) -> Result<bool, DataFusionError> {
+        let mut largest_rows = 0;
+        for file in &self.files {
+            for group in self.table.footers.get(&self.table, file).await?.row_groups() {
+                if group.compressed_size() > QUICK_ROW_GROUP_BYTES {
+                    return Ok(false);
+                }
+                largest_rows = largest_rows.max(group.num_rows() as u64);
+            }
+        }
+        if self.rows_per_lookup(column).await? > 2 * largest_rows {
+            return Ok(false);
+        }
+        let position = self.table.schema().index_of(column)?;
+        for file in self.files.iter().step_by(self.files.len() / SAMPLED_FILES + 1) {
+            let sample = Self::of_files(&self.table, vec![file.clone()])?;
+            let plan = sample.execution_plan(Some(vec![position]), None, 1, Arc::default())?;
+            let Some(batch) = plan.execute(0, Arc::default())?.try_next().await? else { continue };
+            let (values, pairs) = (batch.column(0), batch.num_rows().saturating_sub(1));
+            let (earlier, later) = (values.slice(0, pairs), values.slice(batch.num_rows() - pairs, pairs));
+            if cmp::lt(&earlier, &later)?.true_count() > 0 && cmp::gt(&earlier, &later)?.true_count() > 0 {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
     fn ranges(

@@ -53,7 +53,12 @@ async fn look_up(fixture: &Fixture, store: &Store, column: &str, queries: usize)
         rows: 1,
         files_scanned: scan.files.len() as u64,
         bytes_scanned: volume.bytes,
-        scans: vec![TableRead { table_name: fixture.name.to_string(), bytes: volume.bytes, filters }],
+        scans: vec![TableRead {
+            table_name: fixture.name.to_string(),
+            table_uuid: table.uuid(),
+            bytes: volume.bytes,
+            filters,
+        }],
     };
     let log = QueryLog::start(store.clone());
     (0..queries).for_each(|_| log.record(record.clone()));
@@ -88,7 +93,7 @@ async fn the_layout_follows_the_filters_and_then_rests() {
         assert!(look_up(&fixture, &store, column, 50).await <= 2 * 8_192);
         assert_eq!(check(&healer, &fixture).await, None);
     }
-    let workload = Workload::of(&store, &fixture.name, Utc::now()).await.unwrap();
+    let workload = Workload::of(&store, &*fixture.lake.table(&fixture.name).await.unwrap(), Utc::now()).await.unwrap();
     assert_eq!(workload.sorts.recent_sorts, 2, "each raises the price of the next");
 
     let operations = store.operations().await.unwrap();

@@ -67,6 +67,7 @@ impl Recorder {
         };
         let read = |scan: &ScanEstimate| TableRead {
             table_name: scan.scan.table.name().to_string(),
+            table_uuid: scan.scan.table.uuid(),
             bytes: scan.row_groups.bytes,
             filters: scan.filters.iter().map(filter).collect(),
         };

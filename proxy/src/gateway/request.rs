@@ -7,7 +7,7 @@ use std::time::Instant;
 use arrow::array::ArrayRef;
 use bytesize::ByteSize;
 use futures::TryStreamExt;
-use icepilot_router::{BatchStream, Decision, Guarded};
+use icepilot_router::{BatchStream, Decision, Guarded, Slot};
 use icepilot_sql::{BoundQuery, Context, ExplainOptions, Parameters, Query, Source, from_lake};
 use icepilot_types::{QueryError, SqlState};
 
@@ -44,9 +44,9 @@ impl Request {
         let columns = guarded.columns.clone();
         output.recorder.planned(&guarded.estimate);
         let query = guarded.admit()?;
-        let _slot = self.identity.group.slot().await;
+        let slot = if is_own(&query) { Slot::default() } else { self.identity.group.slot().await };
         let batches = self.start(&query, &decision, &mut output.recorder).await?;
-        output.send(columns, batches).await
+        output.send(columns, batches, slot).await
     }
 
     pub async fn explain(
@@ -84,10 +84,8 @@ impl Request {
     async fn route(&self, query: &Query, parameters: &[ArrayRef]) -> Result<(Guarded, Decision), QueryError> {
         let group = &self.identity.group;
         let guarded = group.guards.apply(self.bind(query, Parameters::Values(parameters)).await?).await?;
-        let sources = &guarded.sources;
-        let is_own = !sources.is_empty() && sources.values().all(|source| matches!(source, Source::System(_)));
         let (engines, pinned) = match self.settings.engine.as_deref() {
-            _ if is_own => (std::slice::from_ref(&self.shared.own_engine), None),
+            _ if is_own(&guarded) => (std::slice::from_ref(&self.shared.own_engine), None),
             Some(pinned) if group.engines.iter().all(|engine| engine.name != pinned) => {
                 let message = format!("engine \"{pinned}\" is not available to group \"{}\"", group.name);
                 return Err(SqlState::FeatureNotSupported
@@ -110,4 +108,9 @@ impl Request {
         recorder.routed(&chosen.name, decision.reason(), query.estimate.files());
         chosen.run(query, recorder.bytes_read.clone()).await
     }
+}
+
+/// Whether it reads system tables and nothing else.
+fn is_own(query: &Guarded) -> bool {
+    !query.sources.is_empty() && query.sources.values().all(|source| matches!(source, Source::System(_)))
 }

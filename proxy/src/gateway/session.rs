@@ -7,6 +7,7 @@ use async_trait::async_trait;
 use icepilot_protocols::{Description, Protocol, Reply, Transaction};
 use icepilot_sql::{Control, Parameters, Placeholders, Statement};
 use icepilot_types::{QueryError, SqlState, Type, Zone};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::record::Recorder;
 use super::request::Request;
@@ -14,6 +15,9 @@ use super::settings::Settings;
 use super::stream::{EXPLAIN_COLUMN, text_batch, text_column};
 use super::transaction::Transactions;
 use super::{Identity, Shared, stream};
+
+/// Parsing more than this takes long enough to hold up the other connections of an I/O thread.
+const LONG_TEXT_BYTES: usize = 16 << 10;
 
 pub struct Session {
     shared: Arc<Shared>,
@@ -120,7 +124,8 @@ impl icepilot_protocols::Session for Session {
             self.identity.group.guards.check_statement(&statement)?;
             Ok(Arc::new(Parsed { text: text.into(), statement }))
         };
-        let statements = icepilot_sql::parse(sql, placeholders).and_then(|all| all.into_iter().map(guarded).collect());
+        let parse = || icepilot_sql::parse(sql, placeholders).and_then(|all| all.into_iter().map(guarded).collect());
+        let statements = if sql.len() < LONG_TEXT_BYTES { parse() } else { tokio::task::block_in_place(parse) };
         statements.map_err(|error| self.refuse(sql, error))
     }
 
@@ -128,7 +133,10 @@ impl icepilot_protocols::Session for Session {
         self.check_not_failed(&parsed.statement)?;
         let columns = match &parsed.statement {
             Statement::Query(query) | Statement::Explain { query, .. } => {
-                let bound = self.request().bind(query, Parameters::Declared(declared)).await;
+                let (request, query, declared) = (self.request(), query.clone(), declared.to_vec());
+                let task =
+                    self.shared.cpu.spawn(async move { request.bind(&query, Parameters::Declared(&declared)).await });
+                let bound = AbortOnDropHandle::new(task).await.unwrap_or_else(|_| Err(stream::crashed()));
                 let bound = bound.map_err(|error| self.refuse(&parsed.text, error))?;
                 let is_explained = matches!(parsed.statement, Statement::Explain { .. });
                 let columns = if is_explained { text_column(EXPLAIN_COLUMN) } else { bound.columns };

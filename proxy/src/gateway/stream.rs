@@ -8,7 +8,7 @@ use arrow::array::{ArrayRef, RecordBatch, StringArray};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use futures::{StreamExt, TryStreamExt, stream};
 use icepilot_protocols::Reply;
-use icepilot_router::BatchStream;
+use icepilot_router::{BatchStream, Slot};
 use icepilot_sql::{ExplainOptions, Query};
 use icepilot_types::{QueryError, SqlState};
 use tokio::sync::mpsc;
@@ -53,7 +53,13 @@ pub(super) async fn start(
         let work = async {
             let Some(options) = explain else { return request.run(&query, &parameters, &mut output).await };
             let lines = request.explain(&query, &parameters, options, &mut output.recorder).await?;
-            output.send(text_column(EXPLAIN_COLUMN), stream::iter([text_batch(EXPLAIN_COLUMN, lines)]).boxed()).await
+            output
+                .send(
+                    text_column(EXPLAIN_COLUMN),
+                    stream::iter([text_batch(EXPLAIN_COLUMN, lines)]).boxed(),
+                    Slot::default(),
+                )
+                .await
         };
         let timed_out = |_| Err(SqlState::QueryCanceled.error("canceling statement due to statement timeout"));
         let outcome = match request.settings.statement_timeout {
@@ -81,12 +87,22 @@ pub(super) async fn start(
 }
 
 impl Output {
-    pub async fn send(&mut self, columns: SchemaRef, mut batches: BatchStream) -> Result<(), QueryError> {
+    pub async fn send(
+        &mut self,
+        columns: SchemaRef,
+        mut batches: BatchStream,
+        mut slot: Slot<'_>,
+    ) -> Result<(), QueryError> {
         let mut next = batches.try_next().await?;
         self.emit(Event::Columns(columns)).await?;
         while let Some(batch) = next {
             self.recorder.sent(batch.num_rows());
-            self.emit(Event::Batch(batch)).await?;
+            let (is_full, sent) = (self.events.capacity() == 0, self.emit(Event::Batch(batch)));
+            if is_full {
+                slot.yield_during(sent).await?
+            } else {
+                sent.await?
+            }
             next = batches.try_next().await?;
         }
         Ok(())
@@ -103,7 +119,7 @@ impl Input {
     }
 }
 
-fn crashed() -> QueryError {
+pub(super) fn crashed() -> QueryError {
     SqlState::InternalError.error("the query ended unexpectedly").with_hint("The server's log has the cause.")
 }
 

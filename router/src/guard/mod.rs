@@ -35,7 +35,7 @@ pub struct Guarded {
     pub sources: HashMap<String, Source>,
     pub estimate: Estimate,
     pub(crate) masked: Vec<(String, Mask)>,
-    refusal: Option<Refusal>,
+    pub(crate) refusal: Option<Refusal>,
 }
 
 /// A query that every guard has passed.
@@ -65,7 +65,7 @@ impl Guards {
         Ok(Guarded { plan, optimized, columns, sources, estimate, masked, refusal })
     }
 
-    pub(crate) fn check_cost(&self, estimate: &Estimate) -> Result<(), Refusal> {
+    fn check_cost(&self, estimate: &Estimate) -> Result<(), Refusal> {
         let bytes = estimate.file_bytes();
         let largest = estimate.scans.iter().max_by_key(|scan| scan.files.bytes);
         let Some((limit_bytes, largest)) = self.max_scan_bytes.filter(|limit| bytes > *limit).zip(largest) else {

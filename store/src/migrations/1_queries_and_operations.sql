@@ -24,12 +24,12 @@ CREATE INDEX queries_by_time ON queries (started_at);
 -- The scans that layout advice is drawn from: those with filters, in queries that succeeded.
 CREATE TABLE filtered_reads (
     query_id INTEGER NOT NULL REFERENCES queries ON DELETE CASCADE,
-    table_name TEXT NOT NULL,
+    table_uuid TEXT NOT NULL,
     started_at INTEGER NOT NULL,
     bytes INTEGER NOT NULL,
     filters TEXT NOT NULL
 );
-CREATE INDEX filtered_reads_by_table ON filtered_reads (table_name, query_id);
+CREATE INDEX filtered_reads_by_table ON filtered_reads (table_uuid, query_id);
 CREATE INDEX filtered_reads_by_query ON filtered_reads (query_id);
 
 CREATE TABLE operations (

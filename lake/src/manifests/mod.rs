@@ -1,13 +1,17 @@
 //! From a snapshot to its live files. Manifests never change, so a new snapshot costs only the new ones.
 
+mod header;
+
 use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use iceberg::spec::{self, ManifestFile, ManifestList, TableMetadata};
 use moka::future::Cache;
+use uuid::Uuid;
 
 use crate::storage::Storage;
 use crate::{Feature, LakeError, LiveFile, TableName};
+pub(crate) use header::Layout;
 
 const CACHE_BYTES: u64 = 512 << 20;
 const CONCURRENT_READS: usize = 16;
@@ -20,7 +24,8 @@ pub(crate) struct Manifest {
 
 pub(crate) struct Manifests {
     storage: Storage,
-    cache: Cache<String, Arc<Manifest>>,
+    /// By location, table and schema id.
+    cache: Cache<(String, Uuid, i32), Arc<Manifest>>,
 }
 
 impl Manifests {
@@ -45,8 +50,11 @@ impl Manifests {
         let list = ManifestList::parse_with_version(&self.storage.read(location).await?, metadata.format_version())
             .map_err(|cause| LakeError::corrupt(location, cause))?;
         let listed: Vec<_> = list.consume_entries().into_iter().collect();
-        let manifests: Vec<_> =
-            stream::iter(listed).map(|listed| self.get(listed)).buffered(CONCURRENT_READS).try_collect().await?;
+        let manifests: Vec<_> = stream::iter(listed)
+            .map(|listed| self.get(listed, metadata))
+            .buffered(CONCURRENT_READS)
+            .try_collect()
+            .await?;
 
         // Avro cut between two blocks still parses, so the totals are the only sign of a shortened list.
         let recorded = |key| snapshot.summary().additional_properties.get(key)?.parse::<usize>().ok();
@@ -56,22 +64,26 @@ impl Manifests {
         Ok(manifests)
     }
 
-    async fn get(&self, listed: ManifestFile) -> Result<Arc<Manifest>, LakeError> {
-        Ok(self.cache.try_get_with(listed.manifest_path.clone(), self.read(listed)).await?)
+    async fn get(&self, listed: ManifestFile, metadata: &TableMetadata) -> Result<Arc<Manifest>, LakeError> {
+        let key = (listed.manifest_path.clone(), metadata.uuid(), metadata.current_schema_id());
+        Ok(self.cache.try_get_with(key, self.read(listed, metadata)).await?)
     }
 
-    async fn read(&self, listed: ManifestFile) -> Result<Arc<Manifest>, LakeError> {
+    async fn read(&self, listed: ManifestFile, metadata: &TableMetadata) -> Result<Arc<Manifest>, LakeError> {
         let location = listed.manifest_path.clone();
         let contents = self.storage.read(&location).await?;
-        let parsed = tokio::task::spawn_blocking(move || parse(listed, &contents)).await;
+        let layout =
+            Layout::of(metadata, listed.partition_spec_id).map_err(|cause| LakeError::corrupt(&location, cause))?;
+        let parsed = tokio::task::spawn_blocking(move || parse(listed, &layout, &contents)).await;
         parsed.map_err(|cause| LakeError::corrupt(&location, cause))?.map(Arc::new)
     }
 }
 
-fn parse(listed: ManifestFile, contents: &[u8]) -> Result<Manifest, LakeError> {
+pub(crate) fn parse(listed: ManifestFile, layout: &Layout, contents: &[u8]) -> Result<Manifest, LakeError> {
     let location = &listed.manifest_path;
-    let (entries, _) =
-        spec::Manifest::parse_avro(contents).map_err(|cause| LakeError::corrupt(location, cause))?.into_parts();
+    let manifest =
+        layout.for_reading(contents, listed.content).and_then(|contents| spec::Manifest::parse_avro(&contents));
+    let (entries, _) = manifest.map_err(|cause| LakeError::corrupt(location, cause))?.into_parts();
     // An entry without these numbers inherits them: https://iceberg.apache.org/spec/#sequence-number-inheritance
     let inherit = |entry: spec::ManifestEntry| LiveFile {
         spec_id: listed.partition_spec_id,

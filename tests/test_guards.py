@@ -235,3 +235,9 @@ def test_flight_needs_a_login(server):
     address = f"grpc://127.0.0.1:{server.ports['flight']}"
     with pytest.raises(adbc.Error, match=r"(?i)unauthenticated"), connect(address, autocommit=True) as connection:
         connection.execute("SELECT 1").fetchall()
+
+
+def test_a_mask_that_names_no_table_is_warned_of(lake, tmp_path):
+    guards = '[groups.default.guards]\nmask = { "lake.shop.custmers.email" = "hash" }\n'
+    with serve(tmp_path, lake.config() + guards) as server:
+        assert '"lake.shop.custmers", and there is no such table' in server.process.output()

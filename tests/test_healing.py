@@ -9,9 +9,10 @@ import pyarrow.parquet as pq
 import pytest
 from pyiceberg.conversions import from_bytes
 from pyiceberg.exceptions import CommitFailedException
+from pyiceberg.expressions import EqualTo
 from pyiceberg.table.snapshots import Operation
 from pyiceberg.transforms import BucketTransform
-from pyiceberg.types import StringType
+from pyiceberg.types import LongType, StringType
 
 from .harness import events
 from .harness.clients import ENGINES, PROTOCOLS
@@ -235,6 +236,65 @@ def test_a_healthy_table_is_left_alone(lake, client):
         heal(lake, client, name, events.generate(100))
     assert table.refresh().metadata_location == untouched
     assert client.rows("SELECT id FROM icepilot.operations WHERE table_name = 'lake.iot.healthy'") == []
+
+
+@pytest.mark.parametrize("column", ["event-type", "my col", "1st"])
+def test_partitions_whose_names_avro_forbids_keep_their_values(lake, client, column):
+    rows = pa.table({"id": range(20), column: ["a", "b"] * 10})
+    # Without bounds, only the partition values say which file holds what.
+    table = lake.create(f"iot.named_{column[:2]}", rows.schema, {"write.metadata.metrics.default": "none"})
+    table.update_spec().add_identity(column).commit()
+    count = f"""SELECT count(*) FROM iot."{table.name()[-1]}" WHERE "{column}" = 'a'"""
+    append_at_once(table, rows, files=10)
+    assert client.value(count) == 10
+
+    assert sorted(file.partition[0] for file in data_files(compacted(client, table))) == ["a", "b"]
+    assert client.value(count) == 10
+    assert len(table.scan(row_filter=EqualTo(column, "a")).to_arrow()) == 10
+
+
+def test_a_promoted_partition_column_is_still_one_partition(lake, client):
+    def rows(ids, kind):
+        return pa.table({"id": ids, "part": pa.array([7] * len(ids), kind)})
+
+    table = lake.create("iot.promoted", rows([0], pa.int32()).schema)
+    table.update_spec().add_identity("part").commit()
+    append_at_once(table, rows([0, 1, 2], pa.int32()), files=3)
+    table.update_schema().update_column("part", LongType()).commit()
+    append_at_once(table, rows([3, 4, 5], pa.int64()), files=3)
+
+    assert [file.partition[0] for file in data_files(compacted(client, table))] == [7]
+    assert read_back(table).equals(rows(range(6), pa.int64()))
+
+
+@pytest.mark.parametrize("version", ["1", "2"])
+def test_tags_and_branches_survive_a_commit(lake, client, version):
+    table = lake.write(f"iot.tagged_{version}", events.generate(10), properties={"format-version": version})
+    first = table.current_snapshot().snapshot_id
+    table.manage_snapshots().create_tag(first, "audit").create_branch(first, "trial").commit()
+    append_at_once(table, events.generate(100, first_id=10), files=10)
+
+    refs = {name: ref.snapshot_id for name, ref in compacted(client, table).refs().items()}
+    assert refs == {"audit": first, "trial": first, "main": table.current_snapshot().snapshot_id}
+    assert table.current_snapshot().summary.operation == Operation.REPLACE
+
+
+def test_a_filter_behind_the_leading_column_is_sorted_for_too(lake, client):
+    rows = events.generate(150_000)
+    lake.write("iot.tenants", rows.append_column("tenant", pc.bit_wise_and(rows["account"], 1)))
+    by_tenant = "SELECT count(*) FROM iot.tenants WHERE tenant = 1"
+    query_until_sorted(client, "lake.iot.tenants", "tenant", [by_tenant])
+    by_device = f"{by_tenant} AND device = 'device-0042'"
+    query_until_sorted(client, "lake.iot.tenants", "tenant, device", [by_device])
+    assert "after skipping row groups 8192 rows" in client.explain(by_device)
+
+
+def test_a_new_table_inherits_no_workload_from_its_name(lake, client):
+    lake.write("iot.reused", pa.table({"old": [1], "id": [1]}))
+    client.observe("SELECT id FROM iot.reused WHERE old = 1")
+    lake.catalog.drop_table("iot.reused")
+    wait_for("the table to go", lambda: not client.rows("SELECT 1 FROM icepilot.tables WHERE name LIKE '%.reused'"))
+    assert heal(lake, client, "iot.reused", events.generate(100)).sort_order().is_unsorted
 
 
 def test_without_autonomy_a_fix_is_only_suggested(lake, advised, client):

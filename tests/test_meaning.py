@@ -1,24 +1,44 @@
 """Every engine gives a query PostgreSQL's meaning, or refuses it."""
 
 import datetime as dt
+import json
 
+import psycopg
 import pyarrow as pa
 import pytest
 
 from .cases import CASES, DATA, ask, judge
 
+# These also have the result's type oids, and some have values for `$1` and on.
+MORE_CASES = [json.loads(line) for line in (DATA / "postgres-more.jsonl").read_text().splitlines()]
+
+
+class CaseConnection:
+    """Sends a case's parameters with its query, and keeps the types of the result."""
+
+    def __init__(self, connection, case):
+        self.cursor, self.case, self.types = psycopg.RawCursor(connection), case, None
+
+    def execute(self, sql):
+        self.cursor.execute(sql, self.case.get("parameters") if sql == self.case["sql"] else None)
+        self.types = [column.type_code for column in self.cursor.description or []]
+        return self.cursor
+
 
 def test_no_answer_differs_from_postgres(server, engine, request):
     wrong, refused = [], []
-    for case in CASES:
+    for case in CASES + MORE_CASES:
         with server.client(engine=engine) as client:
-            answer = ask(client.connection, case)
+            connection = CaseConnection(client.connection, case)
+            answer = ask(connection, case)
         outcome = judge(case, answer)
         if outcome == "refused":
             refused.append(" ".join(case["sql"].split()))
         elif outcome == "wrong":
             expected = {key: case[key] for key in ("columns", "rows", "error") if key in case}
             wrong.append(f"{case['sql']}\n  expected {expected}\n  got      {answer}")
+        elif "types" in case and connection.types != case["types"]:
+            wrong.append(f"{case['sql']}\n  expected the types {case['types']}\n  got {connection.types}")
 
     listed = DATA / f"refused-{engine}.txt"
     if request.config.getoption("--update-refused"):

@@ -1,5 +1,7 @@
 //! Embedded DataFusion. It runs the optimized plan as it is, and reads through the lake's own provider.
 
+mod aggregates;
+mod outer_joins;
 mod subqueries;
 
 use std::sync::Arc;
@@ -10,6 +12,7 @@ use datafusion::error::DataFusionError;
 use datafusion::execution::memory_pool::FairSpillPool;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SessionState, SessionStateBuilder};
+use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 use datafusion::physical_plan::coop::CooperativeExec;
 use datafusion::physical_plan::{ExecutionPlan, displayable, execute_stream};
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
@@ -36,8 +39,16 @@ impl DataFusion {
             .with_memory_pool(Arc::new(FairSpillPool::new(limits.memory_bytes as usize)))
             .with_temp_file_path(&limits.spill_dir)
             .build_arc()?;
-        let config = SessionConfig::new().with_create_default_catalog_and_schema(false);
-        let state = SessionStateBuilder::new().with_config(config).with_runtime_env(runtime).build();
+        let mut config = SessionConfig::new().with_create_default_catalog_and_schema(false);
+        let optimizer = &mut config.options_mut().optimizer;
+        // It loses the groups whose `min` or `max` is NULL.
+        optimizer.enable_topk_aggregation = false;
+        // It skips rows by the extremes of plain columns, whatever the extremes of expressions beside them need.
+        optimizer.enable_aggregate_dynamic_filter_pushdown = false;
+        let mut rules = PhysicalOptimizer::new().rules;
+        rules.insert(0, Arc::new(outer_joins::ForgetConstants));
+        let builder = SessionStateBuilder::new().with_config(config).with_runtime_env(runtime);
+        let state = builder.with_physical_optimizer_rules(rules).build();
         Ok(Self { state, threads: limits.threads })
     }
 
@@ -51,6 +62,9 @@ impl DataFusion {
         let is_small = estimate.read().rows < ROWS_FOR_PARALLELISM && estimate.files() < 8 && estimate.shape.joins == 0;
         let mut state = self.state.clone();
         state.config_mut().options_mut().execution.target_partitions = if is_small { 1 } else { self.threads };
+        // Skipping the rows that can't match would hide from a NOT IN that there are any, or that some are NULL.
+        state.config_mut().options_mut().optimizer.enable_join_dynamic_filter_pushdown =
+            !subqueries::has_join(plan, |join| join.null_aware);
         state.config_mut().set_extension(bytes_read);
         let physical = DefaultPhysicalPlanner::default().create_physical_plan(plan, &state).await;
         Ok((physical.and_then(interruptible).map_err(|error| from_datafusion(&error))?, state))
@@ -72,6 +86,7 @@ impl Engine for DataFusion {
         subqueries::check_bound(&query.plan)?;
         let optimized =
             query.optimized.as_ref().map_err(|cause| Ineligible(format!("its optimizer fails: {cause}")))?;
+        aggregates::check(optimized)?;
         subqueries::check_optimized(optimized)
     }
 

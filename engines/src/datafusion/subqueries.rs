@@ -2,7 +2,7 @@
 
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::utils::split_conjunction;
-use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::logical_expr::{Expr, Join, JoinType, LogicalPlan};
 use icepilot_router::Ineligible;
 
 pub(super) fn check_bound(plan: &LogicalPlan) -> Result<(), Ineligible> {
@@ -31,10 +31,22 @@ pub(super) fn check_bound(plan: &LogicalPlan) -> Result<(), Ineligible> {
 }
 
 pub(super) fn check_optimized(plan: &LogicalPlan) -> Result<(), Ineligible> {
+    if has_join(plan, |join| join.join_type == JoinType::LeftMark && join.on.is_empty()) {
+        // Its planner mixes up the columns of such a join.
+        return Err(Ineligible("EXISTS is used as a value, and no equality ties it to the outer query".into()));
+    }
     check_exprs(plan, |_, expr| {
         let is_left = matches!(expr, Expr::Exists(_) | Expr::InSubquery(_) | Expr::OuterReferenceColumn(..));
         is_left.then_some("a subquery can't be turned into a join")
     })
+}
+
+pub(super) fn has_join(plan: &LogicalPlan, test: impl Fn(&Join) -> bool) -> bool {
+    let walked = plan.apply_with_subqueries(|node| {
+        let is_found = matches!(node, LogicalPlan::Join(join) if test(join));
+        Ok(if is_found { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue })
+    });
+    !matches!(walked, Ok(TreeNodeRecursion::Continue))
 }
 
 const COMPLEX: &str = "a correlated subquery does more than filter and aggregate";

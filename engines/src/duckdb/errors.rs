@@ -11,6 +11,8 @@ use icepilot_types::{QueryError, SqlState};
 pub(super) struct Raised(SqlState, pub &'static str);
 
 pub(super) const DIVISION_BY_ZERO: Raised = Raised(SqlState::DivisionByZero, "division by zero");
+pub(super) const NOT_AN_INTEGER: Raised =
+    Raised(SqlState::InvalidTextRepresentation, "invalid input syntax for an integer");
 pub(super) const NEGATIVE_ROOT: Raised =
     Raised(SqlState::InvalidArgumentForPowerFunction, "cannot take square root of a negative number");
 pub(super) const UNDEFINED_POWER: Raised = Raised(SqlState::InvalidArgumentForPowerFunction, "the power is undefined");
@@ -38,7 +40,8 @@ pub(super) async fn diagnose(message: &str, scans: &[Scan]) -> QueryError {
 
 fn of_values(message: &str) -> Option<QueryError> {
     let says = |text: &str| message.contains(text);
-    let mut raised = [DIVISION_BY_ZERO, NEGATIVE_ROOT, UNDEFINED_POWER, UNDEFINED_LOGARITHM].into_iter();
+    let mut raised =
+        [DIVISION_BY_ZERO, NOT_AN_INTEGER, NEGATIVE_ROOT, UNDEFINED_POWER, UNDEFINED_LOGARITHM].into_iter();
     Some(if let Some(Raised(state, text)) = raised.find(|raised| says(raised.1)) {
         state.error(text)
     } else if says("More than one row returned by a subquery") {

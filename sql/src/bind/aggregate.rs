@@ -17,6 +17,7 @@ use super::window::Over;
 use super::{Binder, Result};
 use crate::Function;
 use crate::error::unsupported;
+use crate::function::mended;
 
 pub(super) fn is_aggregate(name: &str) -> bool {
     spread(name).is_some()
@@ -101,6 +102,10 @@ impl<'a> Binder<'a> {
             let value = self.expr(&key.expr, clause)?;
             order_by.push(self.sort_key(value, key)?);
         }
+        if distinct && keys.is_empty() && matches!(name, "string_agg" | "array_agg") {
+            // PostgreSQL finds the distinct values by sorting, and its users have come to expect that order.
+            order_by.extend(arguments.first().map(|value| value.expr.clone().sort(true, false)));
+        }
         let filter = call.filter.as_deref().map(|condition| self.condition(condition, clause)).transpose()?;
         let over = call.over.as_ref().map(|over| self.over(over, clause)).transpose()?;
         Ok((arguments, Modifiers { distinct, filter, order_by, over }))
@@ -113,8 +118,11 @@ impl<'a> Binder<'a> {
         modifiers: &Modifiers,
         clause: &mut Clause,
     ) -> Result<Option<Typed>> {
-        let arguments: Vec<_> =
+        let mut arguments: Vec<_> =
             arguments.into_iter().map(|value| self.resolve(value, &Type::Text)).collect::<Result<_>>()?;
+        if let [_, delimiter] = &mut arguments[..] {
+            *delimiter = self.constant_or(delimiter.clone(), Typed::text(""))?;
+        }
         let (value, rest) = match arguments.split_first() {
             Some((value, rest)) if rest.len() == usize::from(name == "string_agg") => (value.clone(), rest),
             _ => return Ok(None),
@@ -146,8 +154,10 @@ impl<'a> Binder<'a> {
             ("min" | "max", Type::Bool | Type::Uuid | Type::Bytea | Type::Array(_)) => return Ok(None),
             ("min" | "max", _) => {
                 let function = if name == "min" { min_max::min_udaf() } else { min_max::max_udaf() };
-                let value = self.groupable(value)?;
-                return self.register(function, vec![value.expr], ty, modifiers, clause).map(Some);
+                let computed = if ty.is_float() { Type::Float8 } else { ty.clone() };
+                let value = self.cast(value, &computed).and_then(|value| self.groupable(value))?;
+                let extreme = self.register(function, vec![value.expr], computed, modifiers, clause)?;
+                return self.cast(extreme, &ty).map(Some);
             }
             ("bool_and" | "every", Type::Bool) => (bool_and_or::bool_and_udaf(), ty, Type::Bool),
             ("bool_or", Type::Bool) => (bool_and_or::bool_or_udaf(), ty, Type::Bool),
@@ -181,6 +191,12 @@ impl<'a> Binder<'a> {
     ) -> Result<Typed> {
         let is_ordered = matches!(function.name(), "string_agg" | "array_agg");
         let widens_offsets = function.name() == "string_agg";
+        let needs_mending = match function.name() {
+            "min" | "max" => ty.is_float() || modifiers.over.is_some(),
+            "count" => false,
+            _ => ty.is_float() && modifiers.over.is_some(),
+        };
+        let function = if needs_mending { mended(function) } else { function };
         let filter = modifiers.filter.clone().map(Box::new);
         let (expr, computed) = match &modifiers.over {
             Some(_) if is_ordered => return Err(unsupported(format_args!("{} over a window", function.name()))),

@@ -4,6 +4,7 @@ use datafusion::logical_expr::{Operator, lit};
 use icepilot_types::{QueryError, SqlState, Type};
 use sqlparser::ast;
 
+use super::names::Target;
 use super::scope::Clause;
 use super::typed::Typed;
 use super::{Binder, Result, aggregate};
@@ -16,7 +17,7 @@ pub const POSTGRES_VERSION: &str = "15.0";
 
 /// The functions with one fixed list of parameters per arity.
 fn signature(name: &str, arity: usize) -> Option<(Function, &'static [Type], Type)> {
-    use Type::{Bool, Int4, Int8, Text};
+    use Type::{Bool, Date, Float8, Int4, Int8, Text, Timestamptz};
     Some(match (name, arity) {
         ("lower", 1) => (Function::Lower, &[Text], Text),
         ("upper", 1) => (Function::Upper, &[Text], Text),
@@ -36,6 +37,9 @@ fn signature(name: &str, arity: usize) -> Option<(Function, &'static [Type], Typ
         ("split_part", 3) => (Function::SplitPart, &[Text, Text, Int4], Text),
         ("replace", 3) => (Function::Replace, &[Text, Text, Text], Text),
         ("translate", 3) => (Function::Translate, &[Text, Text, Text], Text),
+        ("repeat", 2) => (Function::Repeat, &[Text, Int4], Text),
+        ("make_date", 3) => (Function::MakeDate, &[Int4, Int4, Int4], Date),
+        ("to_timestamp", 1) => (Function::FromEpoch, &[Float8], Timestamptz),
         ("lpad", 3) => (Function::Lpad, &[Text, Int4, Text], Text),
         ("rpad", 3) => (Function::Rpad, &[Text, Int4, Text], Text),
         _ => return None,
@@ -168,6 +172,14 @@ impl<'a> Binder<'a> {
             }
             ("nullif", [value, other]) => {
                 let value = self.resolve(value.clone(), &other.ty)?;
+                // The result has the type in which the left side is compared.
+                let value = match (&value.ty, &other.ty) {
+                    (ty, other) if ty.is_number() && !ty.is_float() && other.is_float() => {
+                        self.cast(value, &Type::Float8)?
+                    }
+                    (ty, Type::Numeric(_)) if ty.is_integer() => self.cast_to_target(value, Target::AnyNumeric)?,
+                    _ => value,
+                };
                 let again = self.copy(&value)?;
                 Typed::case(
                     [(self.compare(again, Operator::Eq, other.clone())?, Typed::null(value.ty.clone())?)],
@@ -193,8 +205,13 @@ impl<'a> Binder<'a> {
                     vec![Typed::call(Function::Cardinality, [array.clone()], Type::Int4), Typed::integer(0)],
                 )?
             }
-            ("timezone", [zone, value]) => self.at_time_zone(value.clone(), zone)?,
+            ("date", [value]) => self.cast(value.clone(), &Type::Date)?,
+            ("timezone", [zone, value]) => {
+                let zone = self.constant_or(zone.clone(), Typed::text("UTC"))?;
+                self.at_time_zone(value.clone(), &zone)?
+            }
             ("date_trunc" | "date_part", [unit, value]) => {
+                let unit = self.constant_or(unit.clone(), Typed::text("hour"))?;
                 let unit = unit
                     .as_text()
                     .ok_or_else(|| unsupported(format_args!("{name} with a unit that is not a constant")))?;

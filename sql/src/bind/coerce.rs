@@ -66,6 +66,13 @@ impl Binder<'_> {
         }
     }
 
+    /// Reads an argument that has to be a constant. A parameter will be one, but has no value while it is described.
+    pub(super) fn constant_or(&mut self, value: Typed, stand_in: Typed) -> Result<Typed> {
+        let value = self.resolve(value, &stand_in.ty)?;
+        let is_pending = self.parameter_values.is_none() && !self.parameter_types.is_empty() && value.is_null();
+        Ok(if is_pending { stand_in } else { value })
+    }
+
     /// Brings the results of a `CASE`, the sides of a `UNION` and the like to one type.
     pub(super) fn unify(&mut self, values: Vec<Typed>, construct: &str) -> Result<(Vec<Typed>, Type)> {
         let mismatch = |a: &Type, b: &Type| {
@@ -120,8 +127,12 @@ impl Binder<'_> {
 
     /// A second use of an operand, counted against the statement's size.
     pub(super) fn copy(&mut self, value: &Typed) -> Result<Typed> {
+        Ok(Typed { expr: self.copy_expr(&value.expr)?, ty: value.ty.clone(), unknown: value.unknown })
+    }
+
+    pub(super) fn copy_expr(&mut self, value: &Expr) -> Result<Expr> {
         let mut nodes = 0;
-        let counted = value.expr.apply(|expr| {
+        let counted = value.apply(|expr| {
             nodes += match expr {
                 // A subquery's nodes are among those bound so far.
                 Expr::ScalarSubquery(_) | Expr::Exists(_) | Expr::InSubquery(_) => self.nodes / 16,

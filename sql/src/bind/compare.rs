@@ -7,7 +7,7 @@ use icepilot_types::{QueryError, SqlState, Type};
 
 use super::coerce::narrowed;
 use super::typed::Typed;
-use super::{Binder, Result};
+use super::{Binder, Result, fence};
 use crate::Function;
 use crate::error::unsupported;
 
@@ -20,6 +20,10 @@ impl Binder<'_> {
         let column = left.expr.try_as_col().is_some().then(|| left.clone());
         let (left, mut right) = self.operands(left, operator, vec![right])?;
         let right = right.remove(0);
+        if matches!(operator, Operator::IsDistinctFrom | Operator::IsNotDistinctFrom) && right.as_literal().is_none() {
+            // As a join key, negated or not, it would make NULLs match in all the other keys too.
+            return Ok(fence::around(binary_expr(left, operator, right), Type::Bool));
+        }
         let prunable = column.and_then(|column| float_range(column, operator, right.as_literal()?));
         Ok(prunable.unwrap_or_else(|| binary_expr(left, operator, right)))
     }
@@ -32,7 +36,14 @@ impl Binder<'_> {
         let (value, list) = self.operands(value, Operator::Eq, list)?;
         let (nulls, list): (Vec<_>, Vec<_>) =
             list.into_iter().partition(|item| item.as_literal().is_some_and(ScalarValue::is_null));
-        let found = if list.is_empty() { lit(false) } else { value.in_list(list, false) };
+        // They also take each item for a constant that differs from all others.
+        let (constants, others): (Vec<_>, Vec<_>) = list.into_iter().partition(|item| item.as_literal().is_some());
+        let mut tests = Vec::new();
+        for other in others {
+            tests.push(self.copy_expr(&value)?.eq(other));
+        }
+        tests.extend((!constants.is_empty()).then(|| fence::list(value.in_list(constants, false))));
+        let found = fence::any(tests).unwrap_or(lit(false));
         Ok(if nulls.is_empty() { found } else { found.or(lit(ScalarValue::Boolean(None))) })
     }
 

@@ -2,7 +2,7 @@
 
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::lit;
-use icepilot_types::{Numeric, SqlState, Type, Zone};
+use icepilot_types::{Numeric, QueryError, SqlState, Type, Zone};
 
 use super::coerce::{to_local, to_utc, wider};
 use super::number::power_of_ten;
@@ -59,6 +59,7 @@ impl Binder<'_> {
             (Type::Timestamptz, _) | (Type::Date, DateField::Epoch) => self.cast(value, &Type::Timestamp)?,
             (Type::Date, _) if !is_of_day => value,
             (Type::Time, _) if is_of_day => value,
+            (Type::Interval, DateField::Epoch | DateField::Day) => value,
             _ => {
                 return Err(unsupported(format_args!("extracting {} from {}", <&str>::from(field), value.type_name())));
             }
@@ -100,7 +101,8 @@ impl Binder<'_> {
     }
 
     pub(super) fn at_time_zone(&mut self, value: Typed, zone: &Typed) -> Result<Typed> {
-        let zone = Zone::parse(zone.as_text().ok_or_else(|| unsupported("a time zone that is not a constant"))?)?;
+        let zone =
+            zone_or_abbreviation(zone.as_text().ok_or_else(|| unsupported("a time zone that is not a constant"))?)?;
         Ok(match value.ty {
             Type::Timestamp => to_utc(value, &zone),
             _ => to_local(self.cast(value, &Type::Timestamptz)?, &zone),
@@ -131,6 +133,18 @@ impl Binder<'_> {
 
 fn add_in(instant: Typed, interval: Typed, zone: &Zone) -> Typed {
     to_utc(Typed::call(Function::AddInterval, [to_local(instant, zone), interval], Type::Timestamp), zone)
+}
+
+/// Unlike the session's setting, `AT TIME ZONE` takes a name for an abbreviation first, which has no summer time.
+fn zone_or_abbreviation(name: &str) -> Result<Zone> {
+    match name.to_ascii_uppercase().as_str() {
+        "WET" => Ok(Zone::default()),
+        "CET" | "MET" => Zone::parse("Etc/GMT-1"),
+        "EET" => Zone::parse("Etc/GMT-2"),
+        _ if name.contains('/') => Zone::parse(name),
+        _ => Zone::parse(name)
+            .map_err(|error| QueryError { hint: error.hint, ..unsupported(format_args!("time zone \"{name}\"")) }),
+    }
 }
 
 fn date_field(name: &str) -> Result<DateField> {

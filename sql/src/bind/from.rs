@@ -13,7 +13,7 @@ use sqlparser::ast;
 
 use super::scope::{Clause, Computed, Relation, Scope, ScopeColumn};
 use super::typed::{Typed, balanced};
-use super::{Binder, Result, Source, plan};
+use super::{Binder, Result, Source, fence, plan};
 use crate::error::{ForClient, unsupported};
 use crate::parse::{candidates, folded, name_parts};
 use crate::{Function, from_lake};
@@ -172,7 +172,7 @@ impl<'a> Binder<'a> {
         let mut scope = beside(left, right)?;
         self.spend(scope.columns.len())?;
         if let ast::JoinConstraint::On(condition) = constraint {
-            conditions.push(self.condition(condition, &mut Clause::plain(&scope, "JOIN conditions"))?);
+            conditions.push(fence::lift(self.condition(condition, &mut Clause::plain(&scope, "JOIN conditions"))?));
         }
         let builder = LogicalPlanBuilder::from(left_plan);
         let joined = match balanced(conditions, Expr::and) {

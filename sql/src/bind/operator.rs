@@ -6,7 +6,7 @@ use sqlparser::ast::BinaryOperator;
 
 use super::compare::no_operator;
 use super::typed::Typed;
-use super::{Binder, Result};
+use super::{Binder, Result, fence};
 use crate::Function;
 use crate::error::unsupported;
 
@@ -63,8 +63,8 @@ impl Binder<'_> {
 
     fn bitwise(&mut self, left: Typed, operator: Operator, right: Typed) -> Result<Option<Typed>> {
         let (mut operands, ty) = self.unify_or(vec![left, right], |a, b| no_operator(a, operator, b))?;
-        Ok(ty
-            .is_integer()
-            .then(|| Typed::new(binary_expr(operands.remove(0).expr, operator, operands.remove(0).expr), ty)))
+        // The optimizer's algebra of bits, such as `x # x = 0`, forgets NULLs.
+        let (left, right) = (fence::around(operands.remove(0).expr, ty.clone()), operands.remove(0).expr);
+        Ok(ty.is_integer().then(|| Typed::new(binary_expr(left, operator, right), ty)))
     }
 }

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use datafusion::common::DFSchema;
 use datafusion::logical_expr::{Aggregate, EmptyRelation, Expr, Filter, LogicalPlan, Projection, Union, Window, lit};
 
-use super::Result;
 use super::scope::Computed;
+use super::{Result, fence};
 use crate::error::ForClient;
 
 pub(super) fn one_row() -> LogicalPlan {
@@ -30,7 +30,7 @@ pub(super) fn fields(plan: &LogicalPlan) -> Vec<Computed> {
 }
 
 pub(super) fn filter(input: LogicalPlan, predicate: Expr) -> Result<LogicalPlan> {
-    Filter::try_new(predicate, Arc::new(input)).for_client().map(LogicalPlan::Filter)
+    Filter::try_new(fence::lift(predicate), Arc::new(input)).for_client().map(LogicalPlan::Filter)
 }
 
 pub(super) fn aggregate(input: LogicalPlan, keys: Vec<Computed>, aggregates: Vec<Computed>) -> Result<LogicalPlan> {

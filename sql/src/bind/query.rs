@@ -1,5 +1,6 @@
 //! A whole query: `WITH`, its body, `ORDER BY` and `LIMIT`.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use datafusion::common::{Column, DFSchema};
@@ -160,6 +161,11 @@ impl<'a> Binder<'a> {
         if with.recursive {
             return Err(unsupported("WITH RECURSIVE"));
         }
+        let mut names = HashSet::new();
+        if let Some(again) = with.cte_tables.iter().find(|query| !names.insert(folded(&query.alias.name))) {
+            let message = format!("WITH query name \"{}\" specified more than once", again.alias.name.value);
+            return Err(SqlState::DuplicateAlias.error(message));
+        }
         let outer_scopes = self.outer_scopes.len();
         self.with_queries.extend(with.cte_tables.iter().map(|definition| WithQuery { definition, outer_scopes }));
         Ok(())
@@ -216,12 +222,18 @@ impl<'a> Binder<'a> {
 
 /// The item that `key` names by its position or by its bare name.
 pub(super) fn select_item(key: &ast::Expr, items: &[Item], clause: &str) -> Result<Option<Typed>> {
-    match key {
+    match bare(key) {
         ast::Expr::Value(ast::ValueWithSpan { value: ast::Value::Number(digits, _), .. }) => {
             let item = digits.parse::<usize>().ok().and_then(|position| items.get(position.checked_sub(1)?));
             let missing =
                 || SqlState::InvalidColumnReference.error(format!("{clause} position {digits} is not in select list"));
             Ok(Some(item.ok_or_else(missing)?.value.clone()))
+        }
+        ast::Expr::Value(ast::ValueWithSpan { value: ast::Value::SingleQuotedString(_), .. }) => {
+            Err(SqlState::SyntaxError.error(format!("non-integer constant in {clause}")))
+        }
+        ast::Expr::UnaryOp { op: ast::UnaryOperator::Minus, expr } if expr.to_string().parse::<u32>().is_ok() => {
+            Err(SqlState::InvalidColumnReference.error(format!("{clause} position {key} is not in select list")))
         }
         ast::Expr::Identifier(name) => {
             let name = folded(name);
@@ -234,6 +246,14 @@ pub(super) fn select_item(key: &ast::Expr, items: &[Item], clause: &str) -> Resu
         }
         _ => Ok(None),
     }
+}
+
+/// Without the parentheses around it, which PostgreSQL's parser forgets.
+pub(super) fn bare(mut expr: &ast::Expr) -> &ast::Expr {
+    while let ast::Expr::Nested(inner) = expr {
+        expr = inner;
+    }
+    expr
 }
 
 pub(super) fn field(name: &str) -> Expr {

@@ -5,10 +5,10 @@ use datafusion::logical_expr::{Expr, LogicalPlan, SortExpr, lit};
 use icepilot_types::SqlState;
 use sqlparser::ast;
 
-use super::query::{Body, Item, field, select_item};
+use super::query::{Body, Item, bare, field, select_item};
 use super::scope::{Clause, Computed, Scope, missing_table};
 use super::typed::Typed;
-use super::{Binder, Result, names, plan, window};
+use super::{Binder, Result, fence, names, plan, window};
 use crate::error::{ForClient, unsupported};
 use crate::parse::{folded, name_parts};
 
@@ -80,6 +80,15 @@ impl<'a> Binder<'a> {
                     items.push(Item { value: self.expr(expr, clause)?, name: names::column_name(expr) });
                     continue;
                 }
+                ast::SelectItem::ExprWithAlias { alias, .. } if alias.quote_style == Some('\'') => {
+                    return Err(SqlState::SyntaxError.error(format!("syntax error: the string {alias} is not a name")));
+                }
+                // The parser doesn't know this operator, and takes it for an alias.
+                ast::SelectItem::ExprWithAlias { alias, .. }
+                    if alias.quote_style.is_none() && folded(alias) == "isnull" =>
+                {
+                    return Err(unsupported("ISNULL").with_hint("Write IS NULL, or put an alias in double quotes."));
+                }
                 ast::SelectItem::ExprWithAlias { expr, alias } => {
                     items.push(Item { name: folded(alias), value: self.expr(expr, clause)? });
                     continue;
@@ -116,7 +125,7 @@ impl<'a> Binder<'a> {
             key => std::slice::from_ref(key),
         });
         let mut keys: Vec<Key> = Vec::new();
-        for key in unnested {
+        for key in unnested.map(bare) {
             // Unlike in ORDER BY, a table's column wins over an item of the same name.
             let is_column = matches!(key, ast::Expr::Identifier(name) if scope.find(&[], &folded(name))?.is_some());
             let value = match if is_column { None } else { select_item(key, items, "GROUP BY")? } {
@@ -135,12 +144,21 @@ impl<'a> Binder<'a> {
         Ok(keys)
     }
 
-    fn group(&mut self, input: LogicalPlan, keys: Vec<Key>, mut aggregates: Vec<Computed>) -> Result<LogicalPlan> {
+    fn group(&mut self, mut input: LogicalPlan, keys: Vec<Key>, mut aggregates: Vec<Computed>) -> Result<LogicalPlan> {
         if keys.is_empty() && aggregates.is_empty() {
             // A bare HAVING makes one group, and engines need something to compute for it.
             self.compute(&mut aggregates, datafusion::functions_aggregate::count::count(lit(1)));
         }
-        plan::aggregate(input, keys.into_iter().map(|key| key.grouped).collect(), aggregates)
+        let mut keys: Vec<_> = keys.into_iter().map(|key| key.grouped).collect();
+        if !keys.is_empty() && keys.iter().all(|key| key.expr.try_as_col().is_none()) {
+            // The optimizer drops keys that turn out constant, and without any key no rows would still make a group.
+            let column = Computed { expr: field(&keys[0].field), field: keys[0].field.clone() };
+            let fields = [plan::fields(&input), vec![std::mem::replace(&mut keys[0], column)]].concat();
+            input = plan::project(input, fields)?;
+        }
+        let is_total = keys.is_empty() && input.all_out_ref_exprs().is_empty();
+        let groups = plan::aggregate(input, keys, aggregates)?;
+        Ok(if is_total { fence::above_total(groups) } else { groups })
     }
 
     /// Groups by the items, and points them and the order at the groups' fields.
@@ -164,7 +182,8 @@ impl<'a> Binder<'a> {
     /// `DISTINCT ON`
     fn first_of_each(&mut self, input: LogicalPlan, keys: Vec<Typed>, order: &[SortExpr]) -> Result<LogicalPlan> {
         let keys: Vec<_> = keys.into_iter().map(|key| Ok(self.comparable(key)?.expr)).collect::<Result<_>>()?;
-        if order.iter().take(keys.len()).any(|leading| !keys.contains(&leading.expr)) {
+        let leading: Vec<_> = order.iter().map(|key| &key.expr).take_while(|key| keys.contains(key)).collect();
+        if leading.len() < order.len() && keys.iter().any(|key| key.as_literal().is_none() && !leading.contains(&key)) {
             let message = "SELECT DISTINCT ON expressions must match initial ORDER BY expressions";
             return Err(SqlState::InvalidColumnReference.error(message));
         }

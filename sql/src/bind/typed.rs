@@ -3,9 +3,9 @@
 use arrow::array::ArrayRef;
 use datafusion::common::{Column, ScalarValue};
 use datafusion::logical_expr::{Case, ColumnarValue, Expr, lit};
-use icepilot_types::{SqlState, Type};
+use icepilot_types::{SqlState, Type, Zone};
 
-use super::Result;
+use super::{Result, fence};
 use crate::error::ForClient;
 use crate::{Call, Function};
 
@@ -67,6 +67,15 @@ impl Typed {
 
     /// Every result already has the type of `otherwise`.
     pub fn case(branches: impl IntoIterator<Item = (Expr, Typed)>, otherwise: Typed) -> Self {
+        let branches: Vec<_> = branches.into_iter().collect();
+        let later_conditions = branches.iter().skip(1).map(|(when, _)| when);
+        let results = branches.iter().map(|(_, then)| &then.expr);
+        if otherwise.ty == Type::Bool && later_conditions.chain(results).chain([&otherwise.expr]).any(fence::can_fail) {
+            // The optimizer turns a boolean CASE into ANDs and ORs, which evaluate every branch.
+            let convert = |value, to| Self::call(Function::Convert(Zone::default()), [value], to);
+            let branches: Vec<_> = branches.into_iter().map(|(when, then)| (when, convert(then, Type::Int4))).collect();
+            return convert(Self::case(branches, convert(otherwise, Type::Int4)), Type::Bool);
+        }
         let branches = branches.into_iter().map(|(when, then)| (Box::new(when), Box::new(then.expr)));
         Self::new(Expr::Case(Case::new(None, branches.collect(), Some(Box::new(otherwise.expr)))), otherwise.ty)
     }

@@ -77,10 +77,14 @@ impl<'a> Binder<'a> {
     pub(super) fn window_function(
         &mut self,
         name: &str,
-        arguments: Vec<Typed>,
+        mut arguments: Vec<Typed>,
         over: &Over,
         clause: &mut Clause,
     ) -> Result<Option<Typed>> {
+        let counted = if name == "ntile" { arguments.first_mut() } else { arguments.get_mut(1) };
+        if let Some(count) = counted {
+            *count = self.constant_or(count.clone(), Typed::integer(1))?;
+        }
         let count = |argument: &Typed| argument.as_integer().filter(|count| (0..=i32::MAX.into()).contains(count));
         let (function, arguments, ty) = match (name, &arguments[..]) {
             ("row_number", []) => (row_number::row_number_udwf(), Vec::new(), Type::Int8),
@@ -139,8 +143,14 @@ fn frame(written: Option<&ast::WindowFrame>, is_ordered: bool) -> Result<WindowF
             | (Bound::CurrentRow, Bound::Preceding(_))
             | (Bound::Following(_), Bound::Preceding(_) | Bound::CurrentRow)
     );
+    let is_empty = match (&first, &last) {
+        (WindowFrameBound::Preceding(first), WindowFrameBound::Preceding(last)) => !first.is_null() && first < last,
+        (WindowFrameBound::Following(first), WindowFrameBound::Following(last)) => !last.is_null() && first > last,
+        _ => false,
+    };
     Ok(match (counts_rows, is_ordered) {
         _ if is_reversed => return Err(SqlState::WindowingError.error("a frame cannot end before it starts")),
+        _ if is_empty => return Err(unsupported("a frame that is always empty")),
         (true, _) => WindowFrame::new_bounds(WindowFrameUnits::Rows, first, last),
         (false, true) => WindowFrame::new_bounds(WindowFrameUnits::Range, first, last),
         // Without an order all rows are peers.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, ListArray, StringBuilder, new_empty_array, new_null_array};
 use arrow::compute::{CastOptions, cast_with_options, concat};
-use arrow::datatypes::{Field, Float64Type};
+use arrow::datatypes::{Field, Float32Type, Float64Type};
 use icepilot_types::{Numeric, QueryError, SqlState, TextWriter, Type, Zone, parse_text};
 
 use crate::error::ForClient;
@@ -35,6 +35,15 @@ pub(crate) fn convert(values: &ArrayRef, from: &Type, to: &Type, zone: &Zone) ->
             let doubles = strict(values, &Type::Float8)?;
             let whole = doubles.as_primitive::<Float64Type>().unary::<_, Float64Type>(f64::round_ties_even);
             strict(&whole, to)
+        }
+        (Type::Float8, Type::Float4) => {
+            let narrow = |double: f64| match double as f32 {
+                real if real.is_infinite() != double.is_infinite() || (real == 0.0) != (double == 0.0) => {
+                    Err(out_of_range(to))
+                }
+                real => Ok(real),
+            };
+            Ok(Arc::new(values.as_primitive::<Float64Type>().try_unary::<_, Float32Type, _>(narrow)?))
         }
         (Type::Numeric(_), _) if to.is_integer() => {
             strict(&strict(values, &Type::Numeric(Numeric::with_digits(Numeric::MAX_PRECISION, 0)))?, to)

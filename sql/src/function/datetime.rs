@@ -6,7 +6,7 @@ use arrow::array::{ArrayRef, AsArray, Date32Array, Int32Array, Int64Array, Inter
 use arrow::compute::kernels::numeric;
 use arrow::compute::{DatePart, cast, date_part, try_binary};
 use arrow::datatypes::{
-    DataType, Date32Type, Int32Type, Int64Type, IntervalMonthDayNano, IntervalMonthDayNanoType,
+    DataType, Date32Type, Float64Type, Int32Type, Int64Type, IntervalMonthDayNano, IntervalMonthDayNanoType,
     TimestampMicrosecondType,
 };
 use arrow::error::ArrowError;
@@ -37,6 +37,29 @@ pub enum DateField {
     Doy,
     /// Extracted in microseconds.
     Epoch,
+}
+
+/// A negative year is one before Christ.
+pub(super) fn make_date(arguments: &[ArrayRef]) -> Result<ArrayRef, QueryError> {
+    let [years, months, days] = [0, 1, 2].map(|position| arguments[position].as_primitive::<Int32Type>());
+    let make = |year: i32, month: i32, day: i32| {
+        let date = NaiveDate::from_ymd_opt(year + i32::from(year < 0), month as u32, day as u32).filter(|_| year != 0);
+        date.map(Date32Type::from_naive_date).ok_or_else(|| out_of_range(&Type::Date))
+    };
+    let rows = years.iter().zip(months).zip(days).map(|((year, month), day)| Some(make(year?, month?, day?)));
+    Ok(Arc::new(rows.map(Option::transpose).collect::<Result<Date32Array, _>>()?))
+}
+
+pub(super) fn from_epoch(seconds: &ArrayRef) -> Result<ArrayRef, QueryError> {
+    // PostgreSQL rounds to microseconds after it has moved to its own epoch, the year 2000.
+    const YEAR_2000: i64 = 946_684_800;
+    const SECONDS_IN_RANGE: std::ops::Range<f64> = -210_866_803_200.0..9.2e12;
+    let instant = |seconds: f64| {
+        let micros = || ((seconds - YEAR_2000 as f64) * 1e6).round_ties_even() as i64 + YEAR_2000 * 1_000_000;
+        SECONDS_IN_RANGE.contains(&seconds).then(micros).ok_or_else(|| out_of_range(&Type::Timestamptz))
+    };
+    let instants = seconds.as_primitive::<Float64Type>().try_unary::<_, TimestampMicrosecondType, _>(instant)?;
+    Ok(Arc::new(instants.with_data_type(Type::Timestamptz.to_arrow())))
 }
 
 pub(super) fn add_days(arguments: &[ArrayRef]) -> Result<ArrayRef, QueryError> {
@@ -84,10 +107,30 @@ pub(super) fn interval_micros(intervals: &ArrayRef) -> Result<ArrayRef, QueryErr
     Ok(Arc::new(intervals.as_primitive::<IntervalMonthDayNanoType>().try_unary::<_, Int64Type, _>(length)?))
 }
 
+/// Its days, or else its epoch, for which a year has 365.25 days and each further month 30.
+pub(super) fn of_interval(field: DateField, intervals: &ArrayRef) -> Result<ArrayRef, QueryError> {
+    let intervals = intervals.as_primitive::<IntervalMonthDayNanoType>();
+    if field == DateField::Day {
+        return Ok(Arc::new(intervals.unary::<_, Int32Type>(|interval| interval.days)));
+    }
+    let epoch = |interval: IntervalMonthDayNano| {
+        let months = i64::from(interval.months);
+        let quarter_days = months / 12 * 1461 + (months % 12 * 30 + i64::from(interval.days)) * 4;
+        let micros = quarter_days.checked_mul(MICROS_PER_DAY / 4);
+        micros
+            .and_then(|micros| micros.checked_add(interval.nanoseconds / 1000))
+            .ok_or_else(|| out_of_range(&Type::Interval))
+    };
+    Ok(Arc::new(intervals.try_unary::<_, Int64Type, _>(epoch)?))
+}
+
 pub(super) fn extract(field: DateField, values: &ArrayRef) -> Result<ArrayRef, QueryError> {
     let part = |part| date_part(values, part);
+    let without_year_zero = |years: ArrayRef| {
+        Arc::new(years.as_primitive::<Int32Type>().unary::<_, Int32Type>(|year| year - i32::from(year <= 0))) as _
+    };
     let extracted = match field {
-        DateField::Year => part(DatePart::Year),
+        DateField::Year => part(DatePart::Year).map(without_year_zero),
         DateField::Quarter => part(DatePart::Quarter),
         DateField::Month => part(DatePart::Month),
         DateField::Week => part(DatePart::WeekISO),
@@ -95,7 +138,7 @@ pub(super) fn extract(field: DateField, values: &ArrayRef) -> Result<ArrayRef, Q
         DateField::Hour => part(DatePart::Hour),
         DateField::Minute => part(DatePart::Minute),
         DateField::Second => part(DatePart::Second),
-        DateField::IsoYear => part(DatePart::YearISO),
+        DateField::IsoYear => part(DatePart::YearISO).map(without_year_zero),
         DateField::Dow => part(DatePart::DayOfWeekSunday0),
         DateField::Doy => part(DatePart::DayOfYear),
         DateField::IsoDow => {

@@ -3,6 +3,7 @@
 //! The binder has already chosen the overload and converted the arguments. The kernels here give each function
 //! its meaning on DataFusion, and other engines match on [`Function`] to render it or to decline.
 
+mod aggregate;
 mod array;
 mod convert;
 mod datetime;
@@ -25,6 +26,7 @@ use datafusion::logical_expr::{
 use icepilot_types::{QueryError, Type, Zone};
 
 use crate::error::ForClient;
+pub(crate) use aggregate::mended;
 pub(crate) use convert::convert;
 pub use datetime::DateField;
 pub use hash::HashKey;
@@ -34,6 +36,8 @@ pub use hash::HashKey;
 pub enum Function {
     /// A cast that can round or fail. The others are DataFusion's own `Cast`.
     Convert(Zone),
+    /// Its argument, hidden from DataFusion's optimizer.
+    Fence,
 
     Add,
     Subtract,
@@ -55,6 +59,9 @@ pub enum Function {
     /// Makes -0 and 0, and all NaNs, the same bits, because DataFusion compares floats by their bits.
     CanonicalFloat,
 
+    MakeDate,
+    /// `to_timestamp` of seconds.
+    FromEpoch,
     AddDays,
     DaysBetween,
     /// To a `timestamp` or a `time`.
@@ -84,6 +91,7 @@ pub enum Function {
     Strpos,
     SplitPart,
     Replace,
+    Repeat,
     Reverse,
     Lpad,
     Rpad,
@@ -131,16 +139,20 @@ impl Call {
         let arrays = || ColumnarValue::values_to_arrays(arguments).for_client();
         let values = match &self.function {
             F::Convert(zone) => convert(&arrays()?[0], &self.parameters[0], &self.result, zone)?,
+            F::Fence => return Ok(arguments[0].clone()),
             F::Add | F::Subtract | F::Multiply | F::Divide | F::Modulo => number::binary(self, arguments)?,
             F::Negate | F::Abs | F::Round | F::Trunc | F::Ceil | F::Floor => number::unary(self, &arrays()?[0])?,
             F::Sqrt | F::Ln | F::Log | F::Exp | F::CanonicalFloat => number::unary(self, &arrays()?[0])?,
             F::Power => number::power(&arrays()?)?,
+            F::MakeDate => datetime::make_date(&arrays()?)?,
+            F::FromEpoch => datetime::from_epoch(&arrays()?[0])?,
             F::AddDays => datetime::add_days(&arrays()?)?,
             F::DaysBetween => datetime::days_between(&arrays()?)?,
             F::AddInterval => datetime::add_interval(&arrays()?)?,
             F::Elapsed => datetime::elapsed(&arrays()?)?,
             F::ScaleInterval => datetime::scale_interval(&arrays()?)?,
             F::IntervalMicros => datetime::interval_micros(&arrays()?[0])?,
+            F::Extract(field) if self.parameters[0] == Type::Interval => datetime::of_interval(*field, &arrays()?[0])?,
             F::Extract(field) => datetime::extract(*field, &arrays()?[0])?,
             F::DateTrunc(field) => datetime::truncate(*field, &arrays()?[0])?,
             F::ToLocal(zone) => datetime::shift(&arrays()?[0], &self.result, |micros| zone.to_local(micros))?,
@@ -150,6 +162,7 @@ impl Call {
             F::Reverse => text::map(&arrays()?[0], |text| text.chars().rev().collect()),
             F::OctetLength => arrow::compute::kernels::length::length(&arrays()?[0]).for_client()?,
             F::Substring => text::substring(&arrays()?)?,
+            F::Repeat => text::repeat(&arrays()?)?,
             F::Replace => text::replace(&arrays()?)?,
             F::SplitPart => text::split_part(&arrays()?)?,
             F::Lpad | F::Rpad => text::pad(&arrays()?, self.function == F::Lpad)?,

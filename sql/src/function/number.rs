@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, AsArray, Datum, Decimal128Array, Float64Array};
 use arrow::compute::kernels::{cmp, numeric};
 use arrow::compute::{binary as combine, cast};
-use arrow::datatypes::{DataType, Decimal128Type, Float32Type, Float64Type};
+use arrow::datatypes::{DataType, Decimal128Type, Float32Type, Float64Type, i256};
 use arrow::error::ArrowError;
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::ColumnarValue;
@@ -123,13 +123,22 @@ fn to_whole(function: &Function, values: &ArrayRef, one: i128) -> ArrayRef {
 /// `shift` is the power of ten that brings the quotient of the unscaled values to the result's scale.
 fn divide_numeric(arguments: &[ArrayRef], shift: u8) -> Result<ArrayRef, ArrowError> {
     let overflow = || ArrowError::ArithmeticOverflow(String::new());
-    let factor = 10_i128.checked_pow(shift.into()).ok_or_else(overflow)?;
+    let factor = i256::from(10).checked_pow(shift.into()).ok_or_else(overflow)?;
+    let narrow_factor = factor.to_i128();
+    let divide = |dividend: i128, divisor: i128| match narrow_factor.and_then(|factor| dividend.checked_mul(factor)) {
+        Some(shifted) => Some(divide_rounded(shifted, divisor)),
+        None => {
+            let half = i256::from_i128(dividend.signum() * (divisor.abs() / 2));
+            let shifted = i256::from_i128(dividend).checked_mul(factor)?.checked_add(half)?;
+            shifted.checked_div(i256::from_i128(divisor))?.to_i128()
+        }
+    };
     let (dividends, divisors) =
         (arguments[0].as_primitive::<Decimal128Type>(), arguments[1].as_primitive::<Decimal128Type>());
     let quotients: Decimal128Array =
         arrow::compute::try_binary(dividends, divisors, |dividend, divisor| match divisor {
             0 => Err(ArrowError::DivideByZero),
-            _ => Ok(divide_rounded(dividend.checked_mul(factor).ok_or_else(overflow)?, divisor)),
+            _ => divide(dividend, divisor).ok_or_else(overflow),
         })?;
     Ok(Arc::new(quotients))
 }

@@ -54,6 +54,18 @@ pub(super) fn pad(arguments: &[ArrayRef], on_left: bool) -> Result<ArrayRef, Que
     })
 }
 
+pub(super) fn repeat(arguments: &[ArrayRef]) -> Result<ArrayRef, QueryError> {
+    rows(arguments, |row| {
+        let (text, times) = (row.text(0), row.integer(1).max(0) as usize);
+        if text.len() * times.saturating_sub(1) > MAX_GROWTH_BYTES {
+            return Err(
+                SqlState::ProgramLimitExceeded.error(format!("repeat cannot add over {MAX_GROWTH_BYTES} bytes"))
+            );
+        }
+        Ok(text.repeat(times))
+    })
+}
+
 pub(super) fn replace(arguments: &[ArrayRef]) -> Result<ArrayRef, QueryError> {
     rows(arguments, |row| match row.text(1) {
         "" => Ok(row.text(0).to_owned()),

@@ -1,11 +1,12 @@
-//! sqlparser's PostgreSQL dialect, with its one fault of precedence mended and with optional `?` parameters.
+//! sqlparser's PostgreSQL dialect, with its faults of precedence mended and with optional `?` parameters.
 
 use std::any::TypeId;
 
-use sqlparser::ast::Expr;
+use sqlparser::ast::{Expr, UnaryOperator};
 use sqlparser::dialect::{Dialect, PostgreSqlDialect, Precedence};
 use sqlparser::keywords::Keyword;
 use sqlparser::parser::{Parser, ParserError};
+use sqlparser::tokenizer::Token;
 
 use super::Placeholders;
 
@@ -25,6 +26,14 @@ macro_rules! as_in_base {
 impl Dialect for Postgres {
     fn dialect(&self) -> TypeId {
         TypeId::of::<PostgreSqlDialect>()
+    }
+
+    /// The base dialect reads `-2 ^ 2` as `-(2 ^ 2)`.
+    fn parse_prefix(&self, parser: &mut Parser) -> Option<Result<Expr, ParserError>> {
+        let negate = |operand| Expr::UnaryOp { op: UnaryOperator::Minus, expr: Box::new(operand) };
+        parser
+            .consume_token(&Token::Minus)
+            .then(|| parser.parse_subexpr(BASE.prec_value(Precedence::Caret)).map(negate))
     }
 
     /// The base dialect takes all of `b AND c` as the right side of `a IS DISTINCT FROM b AND c`.

@@ -7,12 +7,18 @@ use icepilot_types::{Numeric, Type};
 
 use super::literal::cast;
 use super::{Renderer, Secrets, Sql, each, no_rendering};
-use crate::duckdb::errors::{DIVISION_BY_ZERO, NEGATIVE_ROOT, Raised, UNDEFINED_LOGARITHM, UNDEFINED_POWER};
+use crate::duckdb::errors::{
+    DIVISION_BY_ZERO, NEGATIVE_ROOT, NOT_AN_INTEGER, Raised, UNDEFINED_LOGARITHM, UNDEFINED_POWER,
+};
 
 const LOWERCASE: &str = "abcdefghijklmnopqrstuvwxyz";
 const UPPERCASE: &str = "ABCDEFGHIJKLMNOPQRSTUVWXYZ";
 /// Up to this precision DuckDB keeps a decimal in 64 bits, and fails rather than widen a product past it.
 const NARROW_PRECISION: u8 = 18;
+/// Each decimal of a divisor takes a digit from the 128 bits that hold the dividend.
+const MAX_DIVISOR_SCALE: u8 = 8;
+/// In the epoch of an interval, its year has 360 days and PostgreSQL's has 365.25.
+const YEAR_BEYOND_360_DAYS_MICROS: i64 = 453_600_000_000;
 
 impl Renderer<'_> {
     pub(super) fn call(&self, call: &Call, arguments: &[Expr]) -> Sql {
@@ -31,6 +37,7 @@ impl Renderer<'_> {
         };
         let declined = || Err(no_rendering(format_args!("{name} with these arguments")));
         let sql = match (&call.function, &call.parameters[..]) {
+            (F::Fence, _) => return Ok(a.clone()),
             (F::Convert(_), types) => convert(a, &types[0], &call.result)?,
             (F::Add | F::AddDays | F::AddInterval, _) => format!("{a} + {b}"),
             (F::Subtract | F::DaysBetween, _) => format!("{a} - {b}"),
@@ -41,6 +48,7 @@ impl Renderer<'_> {
                 )
             }
             (F::Multiply | F::ScaleInterval, _) => format!("{a} * {b}"),
+            (F::Divide, [_, Type::Numeric(divisor)]) if divisor.scale > MAX_DIVISOR_SCALE => return declined(),
             (F::Divide | F::Modulo, _) => divide(call, a, b, constant(1)),
             (F::Negate, _) => format!("- {a}"),
             (F::Round, [Type::Float8]) => format!("round_even({a}, 0)"),
@@ -53,7 +61,15 @@ impl Renderer<'_> {
             (F::CanonicalFloat, _) => format!("{a} + {}", cast("0", &call.result)),
 
             (F::Elapsed, _) => format!("{} - {}", cast(a, &Type::Timestamp), cast(b, &Type::Timestamp)),
-            (F::Extract(DateField::Epoch), _) => plain("epoch_us"),
+            (F::Extract(DateField::Epoch), [Type::Interval]) => {
+                format!("epoch_us({a}) + date_part('year', {a}) * {YEAR_BEYOND_360_DAYS_MICROS}")
+            }
+            (F::Extract(field @ (DateField::Year | DateField::IsoYear)), _) => {
+                // It counts a year 0.
+                let year = format!("date_part('{}', {a})", <&str>::from(field));
+                format!("{year} - CAST({year} <= 0 AS integer)")
+            }
+            (F::Extract(DateField::Epoch) | F::IntervalMicros, _) => plain("epoch_us"),
             (F::Extract(field), _) => format!("date_part('{}', {a})", <&str>::from(field)),
             (F::DateTrunc(field), _) => format!("date_trunc('{}', {a})", <&str>::from(field)),
             (F::ToLocal(zone) | F::ToUtc(zone), _) if zone.is_utc() => a.clone(),
@@ -84,7 +100,8 @@ impl Renderer<'_> {
                 plain(name)
             }
             // Its `reverse` keeps combining marks with their letters.
-            (F::SplitPart | F::Lpad | F::Rpad | F::Reverse | F::IntervalMicros, _) => return declined(),
+            (F::SplitPart | F::Lpad | F::Rpad | F::Reverse, _) => return declined(),
+            (F::Repeat | F::MakeDate | F::FromEpoch, _) => return declined(),
 
             (F::Element, _) => format!("CASE WHEN {b} > 0 THEN list_extract({a}, {b}) END"),
             (F::Cardinality, _) => plain("len"),
@@ -121,9 +138,16 @@ fn convert(value: &str, from: &Type, to: &Type) -> Sql {
         (Type::Numeric(numeric), Type::Text) => {
             cast(value, &Type::Numeric(Numeric::with_digits(numeric.digits() + 1, numeric.scale)))
         }
-        (Type::Int2 | Type::Int4 | Type::Int8 | Type::Bool | Type::Date | Type::Time | Type::Timestamp, Type::Text) => {
-            value.into()
+        (Type::Int2 | Type::Int4 | Type::Int8 | Type::Bool | Type::Time, Type::Text) => value.into(),
+        (Type::Date | Type::Timestamp, Type::Text) => {
+            format!("regexp_replace({}, ' [(]BC[)](.*)', '\\1 BC')", cast(value, &Type::Text))
         }
+        // Its own cast also takes fractions, exponents and hexadecimal.
+        (Type::Text, _) if to.is_integer() => checked(
+            &format!("NOT regexp_full_match({value}, '[[:space:]]*[+-]?[0-9]+[[:space:]]*')"),
+            NOT_AN_INTEGER,
+            &format!("regexp_extract({value}, '-?[0-9]+')"),
+        ),
         (Type::Text | Type::Array(_), _) | (_, Type::Text) => {
             return Err(no_rendering(format_args!("the cast from {from} to {to}")));
         }

@@ -1,7 +1,9 @@
 //! Expressions. Each is rendered as a primary or in parentheses, so that precedence never matters.
 
-use datafusion::logical_expr::expr::{AggregateFunction, WindowFunction};
-use datafusion::logical_expr::{BinaryExpr, Case, Expr, Like, Operator, SortExpr, WindowFrameBound};
+use datafusion::common::ScalarValue;
+use datafusion::common::tree_node::TreeNode;
+use datafusion::logical_expr::expr::{AggregateFunction, InSubquery, WindowFunction};
+use datafusion::logical_expr::{BinaryExpr, Case, Expr, Like, LogicalPlan, Operator, SortExpr, WindowFrameBound};
 use icepilot_router::Ineligible;
 use icepilot_sql::Call;
 use icepilot_types::Type;
@@ -32,6 +34,10 @@ impl Renderer<'_> {
             Expr::Like(like) => self.like(like)?,
             Expr::InList(within) => {
                 format!("({} {}IN ({}))", self.expr(&within.expr)?, not(within.negated), self.list(&within.list)?)
+            }
+            // Its optimizer makes that comparison false rather than NULL.
+            Expr::InSubquery(within) if compares_a_null_per_row(within) => {
+                return Err(no_rendering("IN with a correlated subquery and a constant NULL"));
             }
             Expr::InSubquery(within) => {
                 format!(
@@ -148,6 +154,15 @@ fn function_name(name: &str) -> Result<&str, Ineligible> {
         "lag" | "lead" | "first_value" | "last_value" => Ok(name),
         other => Err(no_rendering(other)),
     }
+}
+
+fn compares_a_null_per_row(InSubquery { expr, subquery, .. }: &InSubquery) -> bool {
+    let is_null = |expr: &Expr| expr.as_literal().is_some_and(ScalarValue::is_null);
+    let has_null = |expr: &Expr| expr.exists(|expr| Ok(is_null(expr))).unwrap_or(true);
+    let selects_null = |node: &LogicalPlan| {
+        Ok(matches!(node, LogicalPlan::Projection(projection) if projection.expr.iter().any(has_null)))
+    };
+    !subquery.outer_ref_columns.is_empty() && (has_null(expr) || subquery.subquery.exists(selects_null).unwrap_or(true))
 }
 
 fn clause(keyword: &str, list: String) -> String {

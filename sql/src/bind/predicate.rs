@@ -1,0 +1,142 @@
+//! The expressions that are always boolean.
+
+use datafusion::logical_expr::{Expr, Operator, binary_expr, lit};
+use icepilot_types::SqlState;
+use sqlparser::ast::{self, BinaryOperator, UnaryOperator};
+
+use super::query::bare;
+use super::scope::Clause;
+use super::typed::balanced;
+use super::{Binder, Result, fence};
+
+impl<'a> Binder<'a> {
+    /// `None` if `expr` isn't one of the forms that are always boolean.
+    pub(super) fn predicate(&mut self, expr: &'a ast::Expr, clause: &mut Clause<'_, 'a>) -> Result<Option<Expr>> {
+        use ast::Expr as E;
+        let unless =
+            |negated: &bool, predicate: Expr| if *negated { Expr::Not(Box::new(predicate)) } else { predicate };
+        Ok(Some(match expr {
+            E::BinaryOp { op: op @ (BinaryOperator::And | BinaryOperator::Or), .. } => {
+                let operands = chain(expr, op).into_iter().map(|operand| self.condition(operand, clause));
+                let operands = operands.collect::<Result<_>>()?;
+                return self.connect(operands, *op == BinaryOperator::Or);
+            }
+            E::BinaryOp { left, op, right } if let Some(operator) = comparison(op) => {
+                self.comparison(left, operator, right, clause)?
+            }
+            E::IsDistinctFrom(left, right) => self.comparison(left, Operator::IsDistinctFrom, right, clause)?,
+            E::IsNotDistinctFrom(left, right) => self.comparison(left, Operator::IsNotDistinctFrom, right, clause)?,
+            E::UnaryOp { op: UnaryOperator::Not, expr } => self.negation(expr, clause)?,
+            E::IsNull(value) => self.known(value, clause)?.expr.is_null(),
+            E::IsNotNull(value) => self.known(value, clause)?.expr.is_not_null(),
+            E::IsUnknown(value) => self.condition(value, clause)?.is_null(),
+            E::IsNotUnknown(value) => self.condition(value, clause)?.is_not_null(),
+            E::IsTrue(value) => binary_expr(self.condition(value, clause)?, Operator::IsNotDistinctFrom, lit(true)),
+            E::IsNotTrue(value) => binary_expr(self.condition(value, clause)?, Operator::IsDistinctFrom, lit(true)),
+            E::IsFalse(value) => binary_expr(self.condition(value, clause)?, Operator::IsNotDistinctFrom, lit(false)),
+            E::IsNotFalse(value) => binary_expr(self.condition(value, clause)?, Operator::IsDistinctFrom, lit(false)),
+            E::Between { expr, negated, low, high } => {
+                let (value, low, high) = (self.expr(expr, clause)?, self.expr(low, clause)?, self.expr(high, clause)?);
+                let again = self.copy(&value)?;
+                unless(
+                    negated,
+                    self.compare(value, Operator::GtEq, low)?.and(self.compare(again, Operator::LtEq, high)?),
+                )
+            }
+            E::InList { expr, list, negated } if matches!(**expr, E::Tuple(_)) => {
+                let rows = list.iter().map(|row| self.comparison(expr, Operator::Eq, row, clause));
+                unless(negated, fence::any(rows.collect::<Result<_>>()?).unwrap_or(lit(false)))
+            }
+            E::InList { expr, list, negated } => {
+                let (value, list) = (self.expr(expr, clause)?, self.exprs(list, clause)?);
+                unless(negated, self.in_list(value, list)?)
+            }
+            E::InSubquery { expr, subquery, negated } => self.in_subquery(expr, subquery, *negated, clause)?,
+            E::AnyOp { left, compare_op: BinaryOperator::Eq, right, .. } => self.any(left, right, false, clause)?,
+            E::AllOp { left, compare_op: BinaryOperator::NotEq, right } => self.any(left, right, true, clause)?,
+            E::Exists { subquery, negated } => self.exists(subquery, *negated, clause)?,
+            E::Like { negated, any: false, expr: text, pattern, escape_char }
+            | E::ILike { negated, any: false, expr: text, pattern, escape_char } => {
+                let (text, pattern) = (self.expr(text, clause)?, self.expr(pattern, clause)?);
+                let escape = escape_char.as_ref().and_then(|escape| escape.value.clone().into_string());
+                unless(negated, self.like(text, pattern, escape.as_deref(), matches!(expr, E::ILike { .. }))?)
+            }
+            _ => return Ok(None),
+        }))
+    }
+
+    /// A subquery takes the `NOT` in, as only then can it become an anti join.
+    fn negation(&mut self, operand: &'a ast::Expr, clause: &mut Clause<'_, 'a>) -> Result<Expr> {
+        match bare(operand) {
+            ast::Expr::Exists { subquery, negated } => self.exists(subquery, !negated, clause),
+            ast::Expr::InSubquery { expr, subquery, negated } => self.in_subquery(expr, subquery, !negated, clause),
+            _ => Ok(Expr::Not(Box::new(self.condition(operand, clause)?))),
+        }
+    }
+
+    fn comparison(
+        &mut self,
+        left: &'a ast::Expr,
+        operator: Operator,
+        right: &'a ast::Expr,
+        clause: &mut Clause<'_, 'a>,
+    ) -> Result<Expr> {
+        if let (ast::Expr::Tuple(left), Operator::Eq, ast::Expr::Tuple(right)) = (left, operator, right) {
+            if left.len() != right.len() {
+                return Err(SqlState::SyntaxError.error("unequal number of entries in row expressions"));
+            }
+            let fields = left.iter().zip(right).map(|(left, right)| self.comparison(left, operator, right, clause));
+            return Ok(balanced(fields.collect::<Result<_>>()?, Expr::and).unwrap_or(lit(true)));
+        }
+        let (left, right) = (self.expr(left, clause)?, self.expr(right, clause)?);
+        self.compare(left, operator, right)
+    }
+
+    /// `left = ANY (right)`, or negated, `left <> ALL (right)`.
+    fn any(
+        &mut self,
+        left: &'a ast::Expr,
+        right: &'a ast::Expr,
+        negated: bool,
+        clause: &mut Clause<'_, 'a>,
+    ) -> Result<Expr> {
+        let found = match right {
+            ast::Expr::Subquery(query) => return self.in_subquery(left, query, negated, clause),
+            ast::Expr::Array(array) => {
+                let (value, list) = (self.expr(left, clause)?, self.exprs(&array.elem, clause)?);
+                self.in_list(value, list)?
+            }
+            _ => {
+                let (value, array) = (self.expr(left, clause)?, self.expr(right, clause)?);
+                self.in_array(value, array)?
+            }
+        };
+        Ok(if negated { Expr::Not(Box::new(found)) } else { found })
+    }
+}
+
+/// The operands of `a AND b AND c`, found without recursing down the chain.
+fn chain<'a>(mut expr: &'a ast::Expr, operator: &BinaryOperator) -> Vec<&'a ast::Expr> {
+    let mut operands = Vec::new();
+    while let ast::Expr::BinaryOp { left, op, right } = expr
+        && op == operator
+    {
+        operands.push(right.as_ref());
+        expr = left;
+    }
+    operands.push(expr);
+    operands.reverse();
+    operands
+}
+
+fn comparison(operator: &BinaryOperator) -> Option<Operator> {
+    Some(match operator {
+        BinaryOperator::Eq => Operator::Eq,
+        BinaryOperator::NotEq => Operator::NotEq,
+        BinaryOperator::Lt => Operator::Lt,
+        BinaryOperator::LtEq => Operator::LtEq,
+        BinaryOperator::Gt => Operator::Gt,
+        BinaryOperator::GtEq => Operator::GtEq,
+        _ => return None,
+    })
+}

@@ -104,3 +104,8 @@ def test_a_missing_config(tmp_path):
     result = run(tmp_path, "serve", "--config", "absent.toml")
     assert result.returncode != 0
     assert "absent.toml" in result.stderr
+
+
+def test_a_short_statement_that_expands_without_bound_is_refused(client):
+    doublings = "".join(f", a{n + 1} AS (SELECT x FROM a{n} UNION ALL SELECT x FROM a{n})" for n in range(12))
+    client.refusal(f"WITH a0 AS (SELECT 1 AS x){doublings} SELECT count(*) FROM a12", "54001")

@@ -126,3 +126,12 @@ def test_a_table_is_empty_until_its_first_commit(lake, pinned, engine):
     assert pinned.rows(f"SELECT count(*), max(id) FROM {name}") == [(2, 2)]
     table.delete("id = 2")
     assert pinned.rows(f"SELECT count(*), max(id) FROM {name}") == [(1, 1)]
+
+
+def test_columns_that_trade_names_keep_their_values(lake, server, engine):
+    table = lake.write(f"reading.traded_{engine}", pa.table({"a": [1], "b": [10]}))
+    for old, new in [("a", "spare"), ("b", "a"), ("spare", "b")]:
+        table.update_schema().rename_column(old, new).commit()
+    table.append(pa.table({"b": [2], "a": [20]}))
+    with server.client(engine=engine) as client:
+        assert client.rows(f"SELECT b, a FROM reading.traded_{engine} ORDER BY b") == [(1, 10), (2, 20)]

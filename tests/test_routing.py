@@ -5,6 +5,7 @@ from contextlib import closing
 
 import pytest
 
+from .harness import events
 from .harness.clients import ENGINES
 from .harness.server import serve
 
@@ -23,6 +24,18 @@ def test_explain_gives_a_verdict_on_each_engine(client, sql):
     _, record = client.observe(sql)
     assert record["engine"] == chosen
     assert record["reason"]
+
+
+def test_the_engine_follows_the_layout_and_the_shape(lake, client):
+    rows = events.generate(600_000)
+    lake.create("routing.scattered", rows.schema, {"write.target-file-size-bytes": "200000"}).append(rows)
+
+    def chosen(sql):
+        return next(name for name, verdict in verdicts(client, sql).items() if verdict.startswith("chosen"))
+
+    assert chosen("SELECT * FROM routing.scattered WHERE id = 7") == "datafusion"
+    assert chosen("SELECT * FROM routing.scattered WHERE device = 'device-0007'") == "duckdb"
+    assert chosen("SELECT count(*) FROM routing.scattered JOIN routing.scattered b USING (id)") == "duckdb"
 
 
 def test_explain_runs_nothing(client):

@@ -93,10 +93,10 @@ impl Engine for DataFusion {
     fn profile(&self) -> Profile {
         Profile {
             startup_ms: 0.5,
-            per_file_ms: 0.2,
-            per_delete_file_ms: 0.4,
-            per_mib_ms: 6.0,
-            join_ms: 45.0,
+            per_file_ms: 0.4,
+            per_delete_file_ms: 0.8,
+            per_mib_ms: 7.0,
+            join_ms: 25.0,
             aggregate_ms: 10.0,
             sort_ms: 10.0,
             threads: self.threads,

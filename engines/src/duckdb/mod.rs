@@ -5,6 +5,7 @@ mod errors;
 mod render;
 mod run;
 
+use std::collections::HashSet;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -35,37 +36,43 @@ impl DuckDb {
         Ok(Self { database: Arc::new(Database::open(library, &folders, limits)?), folders, threads: limits.threads })
     }
 
-    fn render(&self, query: &Guarded, secrets: Secrets) -> Result<String, Ineligible> {
-        Renderer::new(query, &self.folders, secrets).query(&query.plan)
+    async fn render(&self, query: &Admitted, secrets: Secrets) -> Result<String, QueryError> {
+        let mut by_field_id = HashSet::new();
+        for estimate in &query.estimate.scans {
+            // This also keeps DuckDB from files without field ids, which it would read as NULL.
+            if !estimate.scan.check_footers().await.map_err(|error| from_lake(&error))? {
+                by_field_id.insert(estimate.alias.as_str());
+            }
+        }
+        let renderer = Renderer { query, folders: &self.folders, by_field_id, secrets };
+        renderer.query(&query.plan).map_err(|Ineligible(why)| SqlState::FeatureNotSupported.error(why))
     }
 }
 
 #[async_trait]
 impl Engine for DuckDb {
     fn supports(&self, query: &Guarded) -> Result<(), Ineligible> {
-        self.render(query, Secrets::Hidden).map(drop)
+        let renderer =
+            Renderer { query, folders: &self.folders, by_field_id: HashSet::new(), secrets: Secrets::Hidden };
+        renderer.query(&query.plan).map(drop)
     }
 
     fn profile(&self) -> Profile {
         Profile {
-            startup_ms: 2.0,
+            startup_ms: 2.5,
             per_file_ms: 0.3,
             per_delete_file_ms: 0.6,
-            per_mib_ms: 5.0,
+            per_mib_ms: 6.0,
             join_ms: 15.0,
-            aggregate_ms: 6.0,
-            sort_ms: 8.0,
+            aggregate_ms: 10.0,
+            sort_ms: 10.0,
             threads: self.threads,
         }
     }
 
     async fn execute(&self, query: &Admitted, bytes_read: Arc<BytesRead>) -> Result<BatchStream, QueryError> {
-        let sql = self.render(query, Secrets::Included).map_err(unrendered)?;
+        let sql = self.render(query, Secrets::Included).await?;
         let scans: Arc<[Scan]> = query.estimate.scans.iter().map(|estimate| estimate.scan.clone()).collect();
-        for scan in scans.iter() {
-            // DuckDB would read a column without a field id as NULL.
-            scan.check_footers().await.map_err(|error| from_lake(&error))?;
-        }
         bytes_read.add(query.estimate.read().bytes);
         let diagnose = move |message: String| {
             let scans = scans.clone();
@@ -75,10 +82,6 @@ impl Engine for DuckDb {
     }
 
     async fn describe(&self, query: &Admitted) -> Result<String, QueryError> {
-        self.render(query, Secrets::Hidden).map_err(unrendered)
+        self.render(query, Secrets::Hidden).await
     }
-}
-
-fn unrendered(Ineligible(why): Ineligible) -> QueryError {
-    SqlState::FeatureNotSupported.error(why)
 }

@@ -6,14 +6,15 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use arrow::datatypes::Schema;
+use arrow::datatypes::{FieldRef, Schema};
 use bytes::Bytes;
 use iceberg::spec::Transform;
 use moka::future::Cache;
 use parquet::basic::Type as PhysicalType;
 use parquet::errors::ParquetError;
 use parquet::file::metadata::{
-    FileMetaData, PageIndexPolicy, ParquetMetaData, ParquetMetaDataBuilder, ParquetMetaDataReader, RowGroupMetaData,
+    FileMetaData, KeyValue, PageIndexPolicy, ParquetMetaData, ParquetMetaDataBuilder, ParquetMetaDataReader,
+    RowGroupMetaData,
 };
 use parquet::file::page_index::column_index::ColumnIndexMetaData;
 use parquet::schema::types::{SchemaDescriptor, Type, TypePtr};
@@ -21,8 +22,10 @@ use uuid::Uuid;
 
 use super::bounds::partition_values;
 use crate::storage::Storage;
-use crate::{Feature, LakeError, LiveFile, Table};
+use crate::{Column, Feature, LakeError, LiveFile, Table};
 
+/// The only key in a cached footer, and there only if a column was renamed.
+const RENAMED: &str = "icepilot.renamed";
 const CACHE_BYTES: u64 = 256 << 20;
 /// Most footers, with their page indexes, come in one read of this size.
 const FIRST_READ_BYTES: u64 = 64 << 10;
@@ -73,6 +76,18 @@ impl Footers {
 pub(super) fn schema_of(file: &LiveFile, footer: &ParquetMetaData) -> Result<Schema, LakeError> {
     parquet::arrow::parquet_to_arrow_schema(footer.file_metadata().schema_descr(), None)
         .map_err(|cause| LakeError::corrupt(file.location(), cause))
+}
+
+/// Whether the file stores exactly the table's columns: in its order, and under their current names and types.
+pub(super) fn is_current(table: &Table, file: &LiveFile, footer: &ParquetMetaData) -> Result<bool, LakeError> {
+    let stored = schema_of(file, footer)?;
+    let is_same = |(stored, column): (&FieldRef, &Column)| {
+        *stored.name() == column.name
+            && column.data_type.as_ref().is_ok_and(|ty| ty.equals_datatype(stored.data_type()))
+    };
+    Ok(footer.file_metadata().key_value_metadata().is_none()
+        && stored.fields().len() == table.columns().len()
+        && stored.fields().iter().zip(table.columns()).all(is_same))
 }
 
 fn check(table: &Table, file: &LiveFile, stored: &ParquetMetaData) -> Result<(), LakeError> {
@@ -129,7 +144,9 @@ fn adapt(table: &Table, file: &LiveFile, stored: ParquetMetaData) -> Result<Parq
 
     // The writer's Arrow schema is left behind with the other key-value pairs: it has the old names.
     let (created_by, orders) = (header.created_by().map(String::from), header.column_orders().cloned());
-    let header = FileMetaData::new(header.version(), header.num_rows(), created_by, None, schema, orders);
+    let is_renamed = schema.root_schema().get_fields() != header.schema().get_fields();
+    let marks = is_renamed.then(|| vec![KeyValue::new(RENAMED.into(), None)]);
+    let header = FileMetaData::new(header.version(), header.num_rows(), created_by, marks, schema, orders);
     let adapted = ParquetMetaDataBuilder::new(header).set_row_groups(groups).set_column_index(column_index);
     Ok(adapted.set_offset_index(stored.take_offset_index()).build())
 }

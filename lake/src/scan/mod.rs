@@ -86,10 +86,14 @@ impl Scan {
         Ok(single.iter().map(|file| self.volume_of(file)).chain(pruned).sum())
     }
 
-    /// Fails if a file is one that an engine reading by field id would misread.
-    pub async fn check_footers(&self) -> Result<(), LakeError> {
-        let check = |file: Arc<LiveFile>| async move { self.table.footers.get(&self.table, &file).await.map(drop) };
-        stream::iter(self.files.clone()).map(check).buffer_unordered(CONCURRENT_FOOTERS).try_collect().await
+    /// Says whether every file stores exactly the table's current columns, so that reading by position is right.
+    /// Fails if a file is one that even reading by field id would misread.
+    pub async fn check_footers(&self) -> Result<bool, LakeError> {
+        let check = |file: Arc<LiveFile>| async move {
+            footer::is_current(&self.table, &file, &*self.table.footers.get(&self.table, &file).await?)
+        };
+        let checks = stream::iter(self.files.clone()).map(check).buffer_unordered(CONCURRENT_FOOTERS);
+        checks.try_fold(true, |all, is_current| async move { Ok(all && is_current) }).await
     }
 
     /// Fails if a file has gone missing or been cut short since its footer was cached.

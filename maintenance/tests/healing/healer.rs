@@ -93,7 +93,7 @@ async fn the_layout_follows_the_filters_and_then_rests() {
         assert!(look_up(&fixture, &store, column, 50).await <= 2 * 8_192);
         assert_eq!(check(&healer, &fixture).await, None);
     }
-    let workload = Workload::of(&store, &*fixture.lake.table(&fixture.name).await.unwrap(), Utc::now()).await.unwrap();
+    let workload = Workload::of(&store, &fixture.lake.table(&fixture.name).await.unwrap(), Utc::now()).await.unwrap();
     assert_eq!(workload.sorts.recent_sorts, 2, "each raises the price of the next");
 
     let operations = store.operations().await.unwrap();

@@ -12,6 +12,9 @@ use super::{Binder, Result, fence, names, plan, window};
 use crate::error::{ForClient, unsupported};
 use crate::parse::{folded, name_parts};
 
+/// Optimizing a `SELECT` costs as much as hundreds of expression nodes, and can't be interrupted.
+const NODES_PER_SELECT: usize = 250;
+
 /// A `GROUP BY` key: what the user wrote, and what is grouped on.
 struct Key {
     written: Expr,
@@ -21,6 +24,7 @@ struct Key {
 impl<'a> Binder<'a> {
     pub(super) fn select(&mut self, select: &'a ast::Select, order_by: &'a [ast::OrderByExpr]) -> Result<Body> {
         refuse_other_dialects(select)?;
+        self.spend(NODES_PER_SELECT)?;
         let (mut plan, scope) = self.from(&select.from)?;
         if let Some(condition) = &select.selection {
             plan = plan::filter(plan, self.condition(condition, &mut Clause::plain(&scope, "WHERE"))?)?;

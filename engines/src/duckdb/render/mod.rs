@@ -7,6 +7,7 @@ mod expr;
 mod literal;
 mod scan;
 
+use std::collections::HashSet;
 use std::fmt::{self, Display};
 
 use datafusion::logical_expr::{Expr, Join, JoinType, LogicalPlan};
@@ -24,9 +25,11 @@ pub(super) enum Secrets {
 }
 
 pub(super) struct Renderer<'a> {
-    query: &'a Guarded,
-    folders: &'a [String],
-    secrets: Secrets,
+    pub query: &'a Guarded,
+    pub folders: &'a [String],
+    /// The aliases of the scans whose files predate a change of columns.
+    pub by_field_id: HashSet<&'a str>,
+    pub secrets: Secrets,
 }
 
 /// A `SELECT` that nodes are folded into for as long as their clauses come in SQL's order.
@@ -42,11 +45,7 @@ struct Select {
     limit: Option<String>,
 }
 
-impl<'a> Renderer<'a> {
-    pub fn new(query: &'a Guarded, folders: &'a [String], secrets: Secrets) -> Self {
-        Self { query, folders, secrets }
-    }
-
+impl Renderer<'_> {
     pub fn query(&self, plan: &LogicalPlan) -> Sql {
         Ok(self.select(plan)?.to_string())
     }

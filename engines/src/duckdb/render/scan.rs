@@ -1,9 +1,9 @@
-//! A table scan, as a read of its pruned files by field id.
+//! A table scan, as a read of its pruned files.
 
 use std::collections::HashSet;
 
 use datafusion::common::TableReference;
-use icepilot_lake::{Table, local_path};
+use icepilot_lake::{Column, Table, local_path};
 use icepilot_router::Ineligible;
 use icepilot_sql::Source;
 use icepilot_types::Type;
@@ -19,25 +19,41 @@ impl Renderer<'_> {
         };
         let mut seen = HashSet::new();
         let files: Vec<_> = scans().flat_map(|scan| &scan.files).filter(|file| seen.insert(file.location())).collect();
-        let (mut fields, mut nulls, mut may_hold_nan) = (Vec::new(), Vec::new(), false);
-        for column in table.columns() {
-            let Some(ty) = column.data_type.as_ref().ok().and_then(Type::from_arrow) else { continue };
-            let is_read = scans().any(|scan| scan.columns.iter().any(|read| read.field_id == column.field_id));
-
-            let (id, name) = (column.field_id, format!("{alias}_{}", column.field_id));
-            fields.push(format!("{id}: {{name: '{name}', type: '{}', default_value: NULL}}", type_name(&ty)));
-            nulls.push(format!("{} AS {name}", cast("NULL", &ty)));
-            may_hold_nan |= is_read && files.iter().any(|file| file.may_hold_nan(column));
-        }
+        let columns: Vec<_> = table
+            .columns()
+            .iter()
+            .filter_map(|column| {
+                Some((
+                    column,
+                    format!("{alias}_{}", column.field_id),
+                    Type::from_arrow(column.data_type.as_ref().ok()?)?,
+                ))
+            })
+            .collect();
+        let list = |item: &dyn Fn(&Column, &str, &Type) -> String| {
+            columns.iter().map(|(column, name, ty)| item(column, name, ty)).collect::<Vec<_>>().join(", ")
+        };
         if files.is_empty() {
-            return Ok(format!("(SELECT {} WHERE false)", nulls.join(", ")));
+            return Ok(format!(
+                "(SELECT {} WHERE false)",
+                list(&|_, name, ty| format!("{} AS {name}", cast("NULL", ty)))
+            ));
         }
+        let mut read = scans().flat_map(|scan| &scan.columns);
+        let may_hold_nan = read.any(|column| files.iter().any(|file| file.may_hold_nan(column)));
         let paths: Vec<_> = files.iter().map(|file| self.path(file.location())).collect::<Result<_, _>>()?;
-        Ok(format!(
-            "read_parquet([{}], schema = MAP {{{}}}, hive_partitioning = false, can_have_nan = {may_hold_nan})",
-            paths.join(", "),
-            fields.join(", "),
-        ))
+        let call =
+            format!("read_parquet([{}], hive_partitioning = false, can_have_nan = {may_hold_nan}", paths.join(", "));
+
+        // Given a schema, DuckDB has no row counts to order joins by, so it gets one only where it must.
+        let needs_type = |ty: &Type| matches!(ty, Type::Uuid | Type::Time | Type::Array(_));
+        if self.by_field_id.contains(alias) || columns.iter().any(|(_, _, ty)| needs_type(ty)) {
+            let field = |column: &Column, name: &str, ty: &Type| {
+                format!("{}: {{name: '{name}', type: '{}', default_value: NULL}}", column.field_id, type_name(ty))
+            };
+            return Ok(format!("{call}, schema = MAP {{{}}})", list(&field)));
+        }
+        Ok(format!("{call}) AS {alias}({})", list(&|_, name, _| name.into())))
     }
 
     /// Only a scan's own columns are qualified, and only they carry users' names.

@@ -38,7 +38,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(folder: Path, options: argparse.Namespace) -> None:
     progress(f"Writing {events.ROWS:,} rows in {events.FILES} files")
-    source, rows = events.write_fragmented(Lake(folder))
+    origin = Lake(folder)
+    source, rows = events.write_fragmented(origin)
     paths = [str(local_path(file)) for file in data_files(source)]
     peer = duckdb.connect()
     peer.execute(
@@ -56,6 +57,7 @@ def run(folder: Path, options: argparse.Namespace) -> None:
         home = folder / "round"
         home.mkdir()
         lake = Lake(home)
+        lake.warehouse = origin.warehouse
         lake.catalog.create_namespace("iot")
         table = lake.catalog.register_table(events.NAME, source.metadata_location)
         with serve(home, lake.config(refresh="1s")) as server, server.client() as client:

@@ -3,6 +3,7 @@
 import datetime as dt
 import math
 from decimal import Decimal
+from pathlib import Path
 
 import pyarrow as pa
 import pytest
@@ -135,3 +136,21 @@ def test_columns_that_trade_names_keep_their_values(lake, server, engine):
     table.append(pa.table({"b": [2], "a": [20]}))
     with server.client(engine=engine) as client:
         assert client.rows(f"SELECT b, a FROM reading.traded_{engine} ORDER BY b") == [(1, 10), (2, 20)]
+
+
+def test_manifests_need_no_schema_in_their_headers(lake, server, engine):
+    rows = pa.table({"id": [1, 2, 3], "part": ["a", "b", "a"]})
+    table = lake.create(f"reading.headerless_{engine}", rows.schema)
+    table.update_spec().add_identity("part").commit()
+    table.append(rows)
+    for manifest in table.current_snapshot().manifests(table.io):
+        path = Path(manifest.manifest_path.removeprefix("file://"))
+        contents = path.read_bytes()
+        # Avro writes a key after its length, doubled.
+        for key in (b"schema", b"partition-spec", b"format-version"):
+            stored = bytes([2 * len(key)]) + key
+            assert stored in contents
+            contents = contents.replace(stored, stored.upper(), 1)
+        path.write_bytes(contents)
+    with server.client(engine=engine) as client:
+        assert client.rows(f"SELECT id FROM reading.headerless_{engine} WHERE part = 'a' ORDER BY id") == [(1,), (3,)]

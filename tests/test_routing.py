@@ -65,11 +65,13 @@ def test_without_duckdb_the_server_runs_and_says_so_once(lake, tmp_path):
 
 
 def test_an_unread_result_does_not_block_its_group(lake, tmp_path):
-    with serve(tmp_path, lake.config() + "[groups.default]\nmax_concurrent = 1\n") as server:
-        with server.client() as idle, server.client() as other:
-            with closing(
-                idle.connection.cursor().stream("SELECT a.n FROM demo.nums a, demo.nums b, demo.nums c")
-            ) as rows:
-                next(rows)
-                other.rows("SET statement_timeout = '120s'")
-                assert other.value("SELECT count(*) FROM demo.nums") == 500
+    endless = "SELECT a.n FROM demo.nums a, demo.nums b, demo.nums c"
+    with (
+        serve(tmp_path, lake.config() + "[groups.default]\nmax_concurrent = 1\n") as server,
+        server.client() as idle,
+        server.client() as other,
+        closing(idle.connection.cursor().stream(endless)) as rows,
+    ):
+        next(rows)
+        other.rows("SET statement_timeout = '120s'")
+        assert other.value("SELECT count(*) FROM demo.nums") == 500

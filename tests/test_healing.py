@@ -276,7 +276,9 @@ def test_tags_and_branches_survive_a_commit(lake, client, version):
 
     refs = {name: ref.snapshot_id for name, ref in compacted(client, table).refs().items()}
     assert refs == {"audit": first, "trial": first, "main": table.current_snapshot().snapshot_id}
-    assert table.current_snapshot().summary.operation == Operation.REPLACE
+    assert [snapshot.summary.operation for snapshot in table.snapshots()] == [Operation.APPEND] * 11 + [
+        Operation.REPLACE
+    ]
 
 
 def test_a_filter_behind_the_leading_column_is_sorted_for_too(lake, client):

@@ -47,7 +47,7 @@ fn main() -> ExitCode {
 }
 
 fn run(command: Command) -> anyhow::Result<()> {
-    // Queries and healing get threads of their own, so that a busy server still accepts, cancels and answers probes.
+    // Queries get threads of their own, so that a busy server still accepts, cancels and answers probes.
     let (io, cpu) = (runtime("icepilot-io")?, runtime("icepilot-cpu")?);
     let outcome = io.block_on(async {
         match command {

@@ -14,7 +14,7 @@ use icepilot_maintenance::{Healer, Resources};
 use icepilot_protocols::{serve_flight, serve_postgres};
 use icepilot_store::{QueryLog, Store};
 use tokio::net::TcpListener;
-use tokio::runtime::Handle;
+use tokio::runtime::{Builder, Handle};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
@@ -30,7 +30,7 @@ const GRACE: Duration = Duration::from_secs(20);
 pub async fn serve(config: Config, cpu: &Handle) -> anyhow::Result<()> {
     let mut signals = Signals::listen()?;
     let mut server = Server::start(config, TakenPort::Fail, cpu).await?;
-    server.start_healing();
+    server.start_healing()?;
     let outcome = server.wait(&mut signals).await;
     server.stop(&mut signals).await;
     outcome
@@ -49,7 +49,6 @@ pub struct Server {
     pub addresses: Listen,
     config: Arc<Config>,
     store: Store,
-    cpu: Handle,
     shutdown: CancellationToken,
     /// Each runs until `shutdown`, and gives its name if it ends without an error.
     parts: JoinSet<anyhow::Result<&'static str>>,
@@ -88,20 +87,31 @@ impl Server {
         tracing::info!("listening for postgres on {}", addresses.postgres);
         tracing::info!("listening for flight on {}", addresses.flight);
         tracing::info!("listening for http on {}", addresses.http);
-        let (config, cpu) = (Arc::new(config), cpu.clone());
-        Ok(Self { lake, log, addresses, config, store, cpu, shutdown, parts, http, _lock: lock })
+        let config = Arc::new(config);
+        Ok(Self { lake, log, addresses, config, store, shutdown, parts, http, _lock: lock })
     }
 
-    pub fn start_healing(&mut self) {
+    pub fn start_healing(&mut self) -> anyhow::Result<()> {
         let config = self.config.clone();
         let resources = Resources {
             memory_bytes: config.maintenance.memory.as_u64().try_into().unwrap_or(usize::MAX),
             threads: config.maintenance.threads.get(),
             spill_dir: config.spill_dir(),
         };
+        // A merge of spilled runs would start a thread for each, and the allocator keeps memory for every thread.
+        let runtime = Builder::new_multi_thread()
+            .thread_name("icepilot-heal")
+            .worker_threads(resources.threads)
+            .max_blocking_threads(2 * resources.threads)
+            .enable_all()
+            .build()
+            .context("could not start the healer's threads")?;
         let policies = Arc::new(move |table: &TableName| config.policy(table));
         let healer = Healer::new(self.lake.clone(), self.store.clone(), policies, resources);
-        self.parts.spawn_on(healer.run(self.shutdown.clone()).map(|()| Ok("the healer")), &self.cpu);
+        let healing = runtime.spawn(healer.run(self.shutdown.clone()));
+        self.parts
+            .spawn_blocking(move || runtime.block_on(healing).map(|()| "the healer").context("the healer failed"));
+        Ok(())
     }
 
     /// Serves until a signal comes. A part that ends before that is an error: half a server would pass its probes.

@@ -16,5 +16,16 @@ pub(super) fn next_json(previous: Map<String, Value>, next: &TableMetadata) -> s
             json.entry(key).or_insert(value);
         }
     }
+    // It also lists these in no order, and readers take the last for the newest.
+    for (list, ids) in [
+        ("snapshots", &["sequence-number", "timestamp-ms"][..]),
+        ("schemas", &["schema-id"]),
+        ("partition-specs", &["spec-id"]),
+        ("sort-orders", &["order-id"]),
+    ] {
+        if let Some(Value::Array(items)) = json.get_mut(list) {
+            items.sort_by_cached_key(|item| ids.iter().map(|id| item[id].as_i64()).collect::<Vec<_>>());
+        }
+    }
     serde_json::to_vec(&json)
 }

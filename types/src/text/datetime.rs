@@ -106,7 +106,8 @@ impl<'a> Fields<'a> {
 
     fn read_number(&mut self, text: &'a str) -> Result<&'a str, Fault> {
         let (digits, rest) = split_while(text, |character| character.is_ascii_digit());
-        let has_date = self.date.len() >= 3 || self.date.first().is_some_and(|first| first.len() >= 6);
+        let has_date =
+            self.date.len() >= 3 || self.date.first().is_some_and(|first| first.len() >= 6 && is_digits(first));
         if rest.starts_with(':') || has_date {
             let (time, rest) = split_while(text, |character| matches!(character, '0'..='9' | ':' | '.'));
             set(&mut self.time, if time.contains(':') { clock_time(time)? } else { compact_time(time)? })?;

@@ -27,7 +27,8 @@ pub fn write_integer(value: impl itoa::Integer, out: &mut Vec<u8>) {
 /// Reads the values into the smallest type that holds them all, with their written scales.
 pub fn parse_numerics(texts: &[Option<&str>]) -> Result<ArrayRef, QueryError> {
     let values = texts.iter().map(|text| text.map(Decimal::parse).transpose()).collect::<Result<Vec<_>, _>>()?;
-    let digits = values.iter().flatten().map(|value| value.numeric.digits()).max().unwrap_or(0);
+    let nonzero = values.iter().flatten().filter(|value| value.unscaled != 0);
+    let digits = nonzero.map(|value| value.numeric.digits()).max().unwrap_or(0);
     let scale = values.iter().flatten().map(|value| value.numeric.scale).max().unwrap_or(0);
     if digits + scale > Numeric::MAX_PRECISION {
         return Err(too_many_digits());

@@ -26,6 +26,11 @@ install_packages() {
     "$python" -m pip install --quiet --disable-pip-version-check --constraint "$pins" "$@"
 }
 
+# Installs the named programs (duckdb, minio, postgres) from conda-forge. Needs the package py-rattler.
+install_programs() {
+    "$python" "$root/scripts/install_program.py" "$ICEPILOT_CACHE" "$@"
+}
+
 # Builds the workspace with the given cargo flags. Always all of it: a subset would rebuild with other features.
 build() {
     (cd "$root" && cargo build --workspace --locked "$@")

@@ -7,6 +7,7 @@ from . import shop
 from .harness.clients import ENGINES, PROTOCOLS
 from .harness.lake import Lake
 from .harness.server import serve
+from .harness.services import new_database, run_minio, run_postgres
 
 
 def pytest_addoption(parser):
@@ -32,6 +33,25 @@ def lake(tmp_path_factory):
 def server(lake, tmp_path_factory):
     with serve(tmp_path_factory.mktemp("server"), lake.config()) as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def postgres_url():
+    """A real PostgreSQL server, as `postgresql://user:password@host:port/database`."""
+    with run_postgres() as url:
+        yield url
+
+
+@pytest.fixture
+def postgres_database(postgres_url):
+    """The URL of an empty database on that server."""
+    return new_database(postgres_url)
+
+
+@pytest.fixture(scope="session")
+def minio(tmp_path_factory):
+    with run_minio(tmp_path_factory.mktemp("minio")) as minio:
+        yield minio
 
 
 @pytest.fixture(params=ENGINES)

@@ -1,5 +1,6 @@
-"""A SQL catalog on local disk, written and read by PyIceberg."""
+"""A SQL catalog, written and read by PyIceberg."""
 
+import json
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
@@ -8,18 +9,23 @@ from pyiceberg.catalog.sql import SqlCatalog
 from pyiceberg.manifest import DataFile
 from pyiceberg.table import Table
 
+from .services import Minio
+
 
 class Lake:
-    def __init__(self, folder: Path, name: str = "lake") -> None:
+    """In SQLite and on the local disk under `folder`, unless given a PostgreSQL `uri` or a `minio`."""
+
+    def __init__(self, folder: Path, name: str = "lake", uri: str | None = None, minio: Minio | None = None) -> None:
         self.name = name
-        self.uri = f"sqlite:///{folder}/{name}.db"
-        self.warehouse = f"file://{folder}/{name}"
-        self.catalog = SqlCatalog(name, uri=self.uri, warehouse=self.warehouse)
+        self.uri = uri or f"sqlite:///{folder}/{name}.db"
+        self.warehouse = minio.new_location() if minio else f"file://{folder}/{name}"
+        self.properties = minio.properties if minio else {}
+        self.catalog = SqlCatalog(name, uri=self.uri, warehouse=self.warehouse, **self.properties)
 
     def config(self, refresh: str = "0s") -> str:
         """Config that serves this lake. By default a query sees every commit made before it."""
         settings = {"type": "sql", "uri": self.uri, "warehouse": self.warehouse, "refresh": refresh}
-        return f"[catalogs.{self.name}]\n" + "".join(f'{key} = "{value}"\n' for key, value in settings.items())
+        return catalog_config(self.name, settings | self.properties)
 
     def create(self, name: str, schema: pa.Schema, properties: Mapping[str, str] | None = None) -> Table:
         self.catalog.create_namespace_if_not_exists(name.partition(".")[0])
@@ -31,6 +37,10 @@ class Lake:
         for part in split(rows, files):
             table.append(part)
         return table
+
+
+def catalog_config(name: str, settings: Mapping[str, str]) -> str:
+    return f"[catalogs.{name}]\n" + "".join(f'"{key}" = {json.dumps(value)}\n' for key, value in settings.items())
 
 
 def split(rows: pa.Table, parts: int) -> Iterable[pa.Table]:

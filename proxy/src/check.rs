@@ -16,8 +16,8 @@ pub fn run(setup: &Setup) -> anyhow::Result<()> {
     show("flight", config.listen.flight.to_string());
     show("http", config.listen.http.to_string());
     for (name, catalog) in &config.catalogs {
-        let remark = if catalog.database.exists() { "" } else { ", which doesn't exist yet" };
-        show("catalog", format!("{name} in {}{remark}", catalog.database.display()));
+        let remark = if catalog.missing_file().is_some() { ", which doesn't exist yet" } else { "" };
+        show("catalog", format!("{name} in {}{remark}", catalog.address()));
     }
     show("engines", list(config.engines.keys(), "datafusion, and duckdb where its library is found"));
     show("groups", list(config.groups.keys(), "none"));

@@ -9,6 +9,7 @@ use icepilot_router::{Mask, Objective};
 use serde::Deserialize;
 use toml::Spanned;
 
+use super::catalog;
 use super::values::{Address, Period, Secret, Size};
 
 #[derive(Default, Deserialize)]
@@ -19,7 +20,7 @@ pub struct File {
     pub query_memory: Option<Size>,
     pub mask_key: Option<Secret>,
     pub listen: Listen,
-    pub catalogs: BTreeMap<Spanned<String>, Catalog>,
+    pub catalogs: BTreeMap<Spanned<String>, catalog::Section>,
     pub engines: BTreeMap<Spanned<String>, Engine>,
     pub groups: BTreeMap<String, Group>,
     pub users: BTreeMap<String, User>,
@@ -37,28 +38,12 @@ pub struct Listen {
 }
 
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a table of a catalog's settings")]
-pub struct Catalog {
-    #[serde(rename = "type")]
-    pub kind: Spanned<CatalogKind>,
-    pub uri: Option<Spanned<String>>,
-    pub warehouse: Option<Spanned<String>>,
-    pub refresh: Option<Period>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum CatalogKind {
-    Sql,
-    Rest,
-}
-
-#[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a table of an engine's settings")]
 pub struct Engine {
     #[serde(rename = "type")]
     pub kind: Spanned<EngineKind>,
     pub library: Option<Spanned<PathBuf>>,
+    pub folders: Option<Spanned<Vec<PathBuf>>>,
     pub url: Option<Spanned<String>>,
 }
 

@@ -1,5 +1,6 @@
 //! `icepilot.toml`, checked and resolved: names refer to something, and paths are absolute.
 
+mod catalog;
 mod file;
 mod location;
 mod policy;
@@ -13,7 +14,6 @@ use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use bytesize::ByteSize;
@@ -21,6 +21,7 @@ use icepilot_lake::TableName;
 use icepilot_maintenance::Policy;
 use icepilot_router::{Mask, Objective};
 
+pub use catalog::{CatalogConfig, CatalogKind};
 pub use policy::PolicyRule;
 pub use values::{MaskedColumn, Secret};
 
@@ -28,7 +29,7 @@ pub const DEFAULT_FILE: &str = "icepilot.toml";
 const EMBEDDED_CATALOG: &str = "lake";
 pub const DEFAULT_GROUP: &str = "default";
 const DEFAULT_ENGINES: [(&str, EngineConfig); 2] =
-    [("datafusion", EngineConfig::DataFusion), ("duckdb", EngineConfig::DuckDb { library: None })];
+    [("datafusion", EngineConfig::DataFusion), ("duckdb", EngineConfig::DuckDb { library: None, folders: Vec::new() })];
 
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -57,20 +58,14 @@ pub struct Listen {
     pub http: SocketAddr,
 }
 
-#[derive(Clone, Debug)]
-pub struct CatalogConfig {
-    /// The SQLite file.
-    pub database: PathBuf,
-    pub warehouse: PathBuf,
-    pub refresh: Duration,
-    /// Whether it is icepilot's own, under `data_dir`.
-    pub embedded: bool,
-}
-
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum EngineConfig {
     DataFusion,
-    DuckDb { library: Option<PathBuf> },
+    /// It may read `folders` beside the local warehouses.
+    DuckDb {
+        library: Option<PathBuf>,
+        folders: Vec<PathBuf>,
+    },
 }
 
 #[derive(Clone, Debug, Default)]

@@ -4,21 +4,19 @@ use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use bytesize::ByteSize;
 use toml::Spanned;
 
-use super::file::{self, CatalogKind, EngineKind, File};
+use super::file::{self, EngineKind, File};
 use super::source::Problem;
 use super::values::Address;
 use super::{
     CatalogConfig, Config, DEFAULT_GROUP, EMBEDDED_CATALOG, EngineConfig, GroupConfig, GuardsConfig, Listen,
-    MaintenanceConfig, MaskedColumn, PolicyRule, UserConfig, location,
+    MaintenanceConfig, MaskedColumn, PolicyRule, UserConfig, catalog, location,
 };
 
 const DEFAULT_DATA_DIR: &str = "icepilot-data";
-const DEFAULT_REFRESH: Duration = Duration::from_secs(1);
 
 pub fn config(file: File, folder: &Path, data_dir: Option<PathBuf>) -> Result<Config, Problem> {
     let inert_keys = file.inert_keys();
@@ -26,11 +24,9 @@ pub fn config(file: File, folder: &Path, data_dir: Option<PathBuf>) -> Result<Co
     let data_dir = data_dir.unwrap_or_else(|| location::absolute(folder, configured_dir));
     let listen = listen(file.listen, !file.users.is_empty())?;
 
-    let mut catalogs = each(file.catalogs, |name, settings| catalog(name, settings, folder))?;
+    let mut catalogs = each(file.catalogs, |name, settings| catalog::resolve(name, settings, folder))?;
     if catalogs.is_empty() {
-        let (database, warehouse) = (data_dir.join("catalog.db"), data_dir.join("warehouse"));
-        let embedded = CatalogConfig { database, warehouse, refresh: DEFAULT_REFRESH, embedded: true };
-        catalogs.insert(EMBEDDED_CATALOG.into(), embedded);
+        catalogs.insert(EMBEDDED_CATALOG.into(), CatalogConfig::embedded(&data_dir));
     }
     let engines = each(file.engines, |name, settings| engine(name, settings, folder))?;
 
@@ -84,26 +80,6 @@ fn listen(listen: file::Listen, has_users: bool) -> Result<Listen, Problem> {
     })
 }
 
-fn catalog(name: &Spanned<String>, catalog: file::Catalog, folder: &Path) -> Result<CatalogConfig, Problem> {
-    if name.get_ref().is_empty() || name.get_ref().contains('.') {
-        return Err(Problem::at(name, "a catalog's name can't be empty or hold a dot"));
-    }
-    match catalog.kind.get_ref() {
-        CatalogKind::Sql => {}
-        CatalogKind::Rest => return Err(Problem::at(&catalog.kind, "rest catalogs are not supported yet, only sql")),
-    }
-    let path = |key: &str, value: Option<Spanned<String>>, resolve: fn(&Path, &str) -> Result<PathBuf, String>| {
-        let value = value.ok_or_else(|| Problem::at(name, format!("missing key `{key}`")))?;
-        resolve(folder, value.get_ref()).map_err(|cause| Problem::at(&value, cause))
-    };
-    Ok(CatalogConfig {
-        database: path("uri", catalog.uri, location::database)?,
-        warehouse: path("warehouse", catalog.warehouse, location::warehouse)?,
-        refresh: catalog.refresh.map_or(DEFAULT_REFRESH, |period| period.0),
-        embedded: false,
-    })
-}
-
 fn engine(name: &Spanned<String>, engine: file::Engine, folder: &Path) -> Result<EngineConfig, Problem> {
     if name.get_ref() == "auto" {
         return Err(Problem::at(name, "an engine can't be named \"auto\", which asks for routing"));
@@ -114,10 +90,19 @@ fn engine(name: &Spanned<String>, engine: file::Engine, folder: &Path) -> Result
         (EngineKind::Spark, ..) => Err(refuse("spark")),
         (_, _, Some(url)) => Err(Problem::at(&url, "an engine that runs in process takes no `url`")),
         (EngineKind::DataFusion, Some(library), _) => Err(Problem::at(&library, "only duckdb takes a `library`")),
-        (EngineKind::DataFusion, None, _) => Ok(EngineConfig::DataFusion),
-        (EngineKind::DuckDb, library, _) => {
-            Ok(EngineConfig::DuckDb { library: library.map(|path| location::absolute(folder, path.get_ref())) })
-        }
+        (EngineKind::DataFusion, None, _) => match engine.folders {
+            Some(folders) => Err(Problem::at(&folders, "only duckdb takes `folders`")),
+            None => Ok(EngineConfig::DataFusion),
+        },
+        (EngineKind::DuckDb, library, _) => Ok(EngineConfig::DuckDb {
+            library: library.map(|path| location::absolute(folder, path.get_ref())),
+            folders: engine
+                .folders
+                .iter()
+                .flat_map(Spanned::get_ref)
+                .map(|path| location::absolute(folder, path))
+                .collect(),
+        }),
     }
 }
 

@@ -14,7 +14,7 @@ fn parse(text: &str) -> Result<Config, String> {
 fn an_empty_file_serves_the_embedded_lake_on_loopback() {
     let config = parse("").unwrap();
     assert_eq!(config.default_catalog(), "lake");
-    assert_eq!(config.catalogs["lake"].database, Path::new("/etc/icepilot/icepilot-data/catalog.db"));
+    assert_eq!(config.catalogs["lake"].address(), "/etc/icepilot/icepilot-data/catalog.db");
     assert_eq!(config.listen.postgres.to_string(), "127.0.0.1:5433");
     assert!(config.groups.contains_key("default") && config.engines.is_empty() && config.inert_keys.is_empty());
 }
@@ -53,9 +53,20 @@ fn problems_name_their_line_and_cause() {
         ("[groups.g.guards]\nmask = { 'lake.shop.*.c' = 'hash' }", "2: mask \"lake.shop.*.c\" has a wildcard"),
         ("[users.a]\npassword = 'x'\ngroup = 'g'", "3: group \"g\" is not defined (known: default)"),
         ("\n[users.a]\nadmin = true", "2: missing key `password`"),
-        ("[catalogs.c]\ntype = 'rest'\nuri = 'http://x'", "2: rest catalogs are not supported"),
+        ("[catalogs.c]\ntype = 'hive'", "2: a catalog's `type` must be"),
+        ("[catalogs.c]\ntype = 'rest'", "1: a rest catalog needs a uri"),
+        ("[catalogs.c]\ntype = 'rest'\nuri = 'x:8181'", "3: `uri` must be an http"),
+        ("[catalogs.c]\ntype = 'rest'\ntimeout = '0s'", "3: `timeout` must be more than zero"),
+        ("[catalogs.c]\ntype = 'rest'\nrefresh = 5", "3: `refresh` must be a duration"),
+        ("[catalogs.c]\ntype = 'rest'\ns3.region = 'a'\ns3.endpiont = 'b'", "4: unknown key `s3.endpiont`"),
+        ("[catalogs.c]\ntype = 'rest'\ns3.anonymous = 'yes'", "3: `s3.anonymous` must be true or false"),
+        ("[catalogs.c]\ntype = 'rest'\ns3.access-key-id = 'a'", "3: `s3.access-key-id` and `s3.secret-access-key`"),
+        ("[catalogs.c]\ntype = 'rest'\nuri = 'http://x'\ntoken = 'a'\ncredential = 'b'", "1: set either token or"),
+        ("[catalogs.c]\ntype = 'rest'\nuri = 'http://x'\nheader.A = \"b\\nc: d\"", "1: \"header.A\" is not a valid"),
+        ("[catalogs.c]\ntype = 'sql'\nuri = 'sqlite:///c'\nwarehouse = 'w'\ntoken = 'a'", "5: only a rest catalog"),
+        ("[catalogs.c]\ntype = 'sql'\nuri = 'mysql://db/c'", "3: a sql catalog is kept in SQLite or PostgreSQL"),
         ("\n[catalogs.c]\ntype = 'sql'", "2: missing key `uri`"),
-        ("[catalogs.c]\ntype = 'sql'\nuri = 'sqlite:///c'\nwarehouse = 's3://b'", "4: s3:// warehouses are not"),
+        ("[catalogs.c]\ntype = 'sql'\nuri = 'sqlite:///c'\nwarehouse = 'hdfs://b'", "4: warehouse can't be used"),
         ("[[policies]]\ntables = 'shop.*'", "2: catalog \"shop\" is not defined"),
         ("[[policies]]\ntables = '*'\ncheck_every = '0s'", "3: `check_every` must be more than zero"),
         ("[[policies]]\ntables = '*'\nfreshness = 'soon'", "3: \"soon\" is not a duration"),
@@ -77,6 +88,11 @@ fn problems_never_show_a_secret() {
         "[users.ana]\npassword = 'x'\nadmin = '${PASSWORD}'",
         "query_memory = '${PASSWORD}'",
         "[catalogs.c]\ntype = 'sql'\nuri = 'postgresql+psycopg2://ana:hunter2@db/c'",
+        "[catalogs.c]\ntype = 'sql'\nuri = 'postgresql://ana:1/hunter2@db/c'\nwarehouse = 'w'",
+        "[catalogs.c]\ntype = 'sql'\nuri = 'sqlite:///c'\nwarehouse = 's3://ana:hunter2@b/w'",
+        "[catalogs.c]\ntype = 'rest'\nuri = 'https://ana:hunter2@x'",
+        "[catalogs.c]\ntype = 'rest'\nuri = 'https://x'\ntoken = \"hunter2\\n\"",
+        "[catalogs.c]\ntype = 'rest'\nuri = 'https://x'\ntoken = ['hunter2']",
     ] {
         assert!(!parse(text).unwrap_err().contains("hunter2"), "{text}");
     }
@@ -88,10 +104,12 @@ fn paths_are_relative_to_the_file() {
         ("sqlite:////srv/c.db", "/srv/c.db"),
         ("sqlite:///c.db", "/etc/icepilot/c.db"),
         ("sqlite+pysqlite:///./a/../c.db?timeout=5", "/etc/icepilot/c.db"),
+        ("postgresql+psycopg2://ana:hunter2@db:5432/c?password=hunter2", "postgresql://db:5432/c"),
+        ("postgresql://ana@/c?host=/run/postgresql", "postgresql://localhost/c"),
         ("sqlite:////${PASSWORD}/$${c}.db", "/hunter2/${c}.db"),
     ] {
         let config = parse(&SQL_CATALOG.replace("sqlite:///c.db", uri)).unwrap();
-        assert_eq!(config.catalogs[config.default_catalog()].database, Path::new(expected), "{uri}");
+        assert_eq!(config.catalogs[config.default_catalog()].address(), expected, "{uri}");
     }
 }
 

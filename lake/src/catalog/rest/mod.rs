@@ -1,0 +1,184 @@
+//! A client of the REST catalog protocol:
+//! <https://github.com/apache/iceberg/blob/main/open-api/rest-catalog-open-api.yaml>
+
+mod answer;
+mod auth;
+mod cached;
+mod client;
+mod commit;
+mod create;
+mod list;
+mod load;
+mod route;
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures::future::try_join_all;
+use http::StatusCode;
+use iceberg::TableCreation;
+use moka::sync::Cache;
+use serde_json::json;
+
+use crate::{Catalog, LakeError, Outcome, PropertyKind, TableCommit, TableName, Version, check_location};
+use cached::Cached;
+use client::{Client, Request};
+use load::Loaded;
+use route::{Route, identifier, levels};
+
+const CACHED_TABLES: u64 = 4096;
+
+pub struct RestCatalog {
+    client: Arc<Client>,
+    warehouse: Option<String>,
+    names: Cached<Arc<Vec<TableName>>>,
+    tables: Cache<TableName, Arc<Cached<Option<Loaded>>>>,
+}
+
+/// `None` for a name that a REST catalog doesn't read, but for its storage.
+pub fn rest_property(key: &str) -> Option<PropertyKind> {
+    match key {
+        "uri" | "oauth2-server-uri" => Some(PropertyKind::Url),
+        "rest.sigv4-enabled" => Some(PropertyKind::Flag),
+        "warehouse"
+        | "prefix"
+        | "namespace-separator"
+        | "rest-page-size"
+        | "token"
+        | "credential"
+        | "scope"
+        | "audience"
+        | "resource"
+        | "rest.signing-name"
+        | "rest.signing-region"
+        | "rest.access-key-id"
+        | "rest.secret-access-key"
+        | "rest.session-token" => Some(PropertyKind::Text),
+        _ => key.starts_with("header.").then_some(PropertyKind::Text),
+    }
+}
+
+impl RestCatalog {
+    /// Checks `properties`, and contacts nothing. `timeout` bounds each request.
+    pub fn new(name: &str, properties: BTreeMap<String, String>, timeout: Duration) -> Result<Self, LakeError> {
+        // It may as well be a name that only the server understands.
+        let warehouse = properties.get("warehouse").filter(|warehouse| check_location(warehouse).is_ok()).cloned();
+        Ok(Self {
+            client: Arc::new(Client::new(name, properties.into(), timeout).map_err(LakeError::Invalid)?),
+            warehouse,
+            names: Cached::default(),
+            tables: Cache::builder().max_capacity(CACHED_TABLES).time_to_idle(Duration::from_secs(600)).build(),
+        })
+    }
+
+    async fn load_one(&self, name: &TableName, max_age: Duration) -> Result<Option<Arc<Version>>, LakeError> {
+        let cached = self.tables.get_with_by_ref(name, Arc::default);
+        // A missing table may have been created a moment ago.
+        let max_age = if cached.last().flatten().is_some() { max_age } else { Duration::ZERO };
+        let loaded = cached.within(max_age, |known| load::table(&self.client, name, known.flatten())).await?;
+        Ok(loaded.map(|loaded| loaded.version))
+    }
+
+    fn changing<'a>(&'a self, tables: impl IntoIterator<Item = &'a TableName>, listing: bool) -> Changing<'a> {
+        Changing { catalog: self, tables: tables.into_iter().collect(), listing }
+    }
+}
+
+/// Expires what a request may have changed, however that request ends.
+struct Changing<'a> {
+    catalog: &'a RestCatalog,
+    tables: Vec<&'a TableName>,
+    listing: bool,
+}
+
+impl Drop for Changing<'_> {
+    fn drop(&mut self) {
+        self.tables.iter().filter_map(|name| self.catalog.tables.get(*name)).for_each(|cached| cached.expire());
+        if self.listing {
+            self.catalog.names.expire();
+        }
+    }
+}
+
+#[async_trait]
+impl Catalog for RestCatalog {
+    fn name(&self) -> &str {
+        &self.client.name
+    }
+
+    fn warehouse(&self) -> Option<&str> {
+        self.warehouse.as_deref()
+    }
+
+    async fn namespaces(&self) -> Result<Vec<String>, LakeError> {
+        Ok(list::namespaces(&self.client).await?.iter().map(|levels| levels.join(".")).collect())
+    }
+
+    async fn has_namespace(&self, namespace: &str) -> Result<bool, LakeError> {
+        Ok(load::namespace(&self.client, namespace).await?.is_some())
+    }
+
+    async fn create_namespace(&self, namespace: &str, properties: HashMap<String, String>) -> Result<(), LakeError> {
+        let levels = levels(namespace);
+        self.client.session().await?.routes.check(&levels, None)?;
+        let request = Request::post(Route::Namespaces, &json!({ "namespace": levels, "properties": properties }));
+        let answer = self.client.send(request).await?;
+        match answer.status {
+            StatusCode::CONFLICT => Err(LakeError::NamespaceExists(namespace.into())),
+            _ => answer.done(),
+        }
+    }
+
+    async fn drop_namespace(&self, namespace: &str) -> Result<(), LakeError> {
+        let answer = self.client.send(Request::delete(Route::Namespace(levels(namespace)))).await?;
+        match answer.status {
+            _ if answer.is_not_found() => Err(LakeError::NoSuchNamespace(namespace.into())),
+            status if status == StatusCode::CONFLICT || answer.is("NamespaceNotEmptyException") => {
+                Err(LakeError::NamespaceNotEmpty(namespace.into()))
+            }
+            _ => answer.done(),
+        }
+    }
+
+    async fn table_names(&self, max_age: Duration) -> Result<Vec<TableName>, LakeError> {
+        let names = self.names.within(max_age, |_| async { list::tables(&self.client).await.map(Arc::new) });
+        Ok(names.await?.to_vec())
+    }
+
+    /// The protocol has no view of several tables, so each is as of its own moment.
+    async fn load(&self, names: &[TableName], max_age: Duration) -> Result<Vec<Option<Arc<Version>>>, LakeError> {
+        try_join_all(names.iter().map(|name| self.load_one(name, max_age))).await
+    }
+
+    async fn stage(&self, name: &TableName, creation: TableCreation) -> Result<Version, LakeError> {
+        create::stage(&self.client, name, creation).await
+    }
+
+    async fn commit(&self, commits: &[TableCommit]) -> Outcome {
+        let _changing = self.changing(commits.iter().map(|commit| &commit.table), commits.iter().any(commit::creates));
+        let token = |table| self.tables.get(table)?.last()??.token;
+        commit::send(&self.client, commits, commits.first().and_then(|commit| token(&commit.table))).await
+    }
+
+    async fn rename_table(&self, from: &TableName, to: &TableName) -> Result<(), LakeError> {
+        let _changing = self.changing([from, to], true);
+        self.client.session().await?.routes.check(&levels(&to.namespace), Some(&to.table))?;
+        let names = json!({ "source": identifier(from), "destination": identifier(to) });
+        let answer = self.client.send(Request::post(Route::Rename, &names)).await?;
+        match answer.status {
+            _ if answer.is("NoSuchNamespaceException") => Err(LakeError::NoSuchNamespace(to.namespace.clone())),
+            _ if answer.is_not_found() => Err(LakeError::NoSuchTable(from.clone())),
+            StatusCode::CONFLICT => Err(LakeError::TableExists(to.clone())),
+            _ => answer.done(),
+        }
+    }
+
+    async fn drop_table(&self, name: &TableName) -> Result<(), LakeError> {
+        let _changing = self.changing([name], true);
+        // Some servers purge unless they are told not to.
+        let answer = self.client.send(Request::delete(Route::table(name)).query("purgeRequested", "false")).await?;
+        if answer.is_not_found() { Err(LakeError::NoSuchTable(name.clone())) } else { answer.done() }
+    }
+}

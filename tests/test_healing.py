@@ -1,7 +1,10 @@
 """The loop that compacts and sorts tables unasked. PyIceberg judges what it commits."""
 
 import math
+import re
+import socket
 from contextlib import suppress
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -10,15 +13,18 @@ import pytest
 from pyiceberg.conversions import from_bytes
 from pyiceberg.exceptions import CommitFailedException
 from pyiceberg.expressions import EqualTo
+from pyiceberg.schema import Schema
 from pyiceberg.table.snapshots import Operation
 from pyiceberg.transforms import BucketTransform
-from pyiceberg.types import LongType, StringType
+from pyiceberg.types import LongType, NestedField, StringType
 
 from .harness import events
 from .harness.clients import ENGINES, PROTOCOLS
 from .harness.lake import Lake, data_files, local_path, read_back, split
 from .harness.layout import is_sorted, operations, query_until_sorted
+from .harness.process import run
 from .harness.server import policy, serve
+from .harness.spec_table import SpecTable
 from .harness.wait import wait_for
 
 
@@ -309,3 +315,71 @@ def test_without_autonomy_a_fix_is_only_suggested(lake, advised, client):
     heal(lake, client, "iot.meanwhile", events.generate(100))
     assert table.refresh().metadata_location == untouched
     assert len(list(local_path(data_files(table)[0]).parent.iterdir())) == 10
+
+
+def hundred_rows(lake, name, version=2):
+    table = SpecTable.create(lake, name, Schema(NestedField(1, "id", LongType())), version=version)
+    return table, *table.commit(table.data([{"id": number} for number in range(100)]))
+
+
+def health_of(client, name):
+    [figures] = client.rows(f"SELECT status, data_files, delete_files FROM icepilot.tables WHERE name = '{name}'")
+    return figures
+
+
+@pytest.mark.parametrize(
+    ("case", "version", "deletes", "rows_left"),
+    [
+        ("positions", 2, lambda table, file: [table.position_deletes({file: range(30)})], 70),
+        ("vector", 3, lambda table, file: table.deletion_vectors({file: range(30)}), 70),
+        ("keys", 2, lambda table, _: [table.equality_deletes([{"id": number} for number in range(30)])], 70),
+        ("many", 3, lambda table, _: [table.equality_deletes([{"id": number}]) for number in range(5)], 95),
+    ],
+)
+def test_heavy_deletes_are_applied_once(lake, advised, client, case, version, deletes, rows_left):
+    for catalog in (advised, lake):
+        table, file = hundred_rows(catalog, f"iot.deleted_{case}", version)
+        table.commit(*deletes(table, file))
+    assert health_of(client, f"advised.{table.name}")[0] == "warning"
+
+    [operation] = wait_for("the deletes to be applied", lambda: operations(client, f"lake.{table.name}"))
+    assert (operation["reason"], operation["rows_after"]) == ("1 file with many deletes", rows_left)
+    assert health_of(client, f"lake.{table.name}") == ("healthy", 1, 0)
+    assert client.value(f"SELECT count(*) FROM {table.name}") == rows_left
+
+
+def test_light_deletes_are_healthy_and_dangling_ones_are_dropped(lake, client):
+    light, file = hundred_rows(lake, "iot.light")
+    light.commit(light.position_deletes({file: range(29)}))
+    dangling = SpecTable.create(lake, "iot.dangling", light.schema())
+    dangling.commit(dangling.data([{"id": 1}]), *(dangling.equality_deletes([{"id": 1}]) for _ in range(5)))
+
+    [operation] = wait_for("the deletes to be dropped", lambda: operations(client, "lake.iot.dangling"))
+    heal(lake, client, "iot.after_dangling", events.generate(100))
+    assert operations(client, "lake.iot.dangling") == [operation]
+    assert operation["reason"] == "5 dangling delete files"
+    assert health_of(client, "lake.iot.dangling") == ("healthy", 1, 0)
+    assert health_of(client, "lake.iot.light") == ("healthy", 1, 1)
+    assert operations(client, "lake.iot.light") == []
+
+
+def test_a_catalog_that_is_down_and_a_corrupt_table_spoil_nothing_else(tmp_path):
+    lake = Lake(tmp_path)
+    corrupt = lake.write("iot.corrupt", events.generate(10))
+    Path(corrupt.metadata_location.removeprefix("file://")).write_text("{")
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        down = f'[catalogs.down]\ntype = "rest"\nuri = "http://127.0.0.1:{closed.getsockname()[1]}"\n'
+        config = lake.config() + down + policy("lake.*", "autonomous")
+        with serve(tmp_path, config) as server, server.client() as client:
+            heal(lake, client, "iot.sound", events.generate(100))
+            listed = client.rows("SELECT name, status, problem IS NULL FROM icepilot.tables ORDER BY name")
+        report = run(tmp_path, "health").stdout
+
+    assert listed == [
+        ("down.*", "critical", False),
+        ("lake.iot.corrupt", "critical", False),
+        ("lake.iot.sound", "healthy", True),
+    ]
+    for line in (r"down\.\* +critical .*unavailable", r"iot\.corrupt +critical .*corrupt", r"iot\.sound +healthy"):
+        assert re.search(line, report)

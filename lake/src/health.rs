@@ -1,5 +1,6 @@
 //! A table's health, from metadata alone.
 
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use crate::{LiveFile, SortKey, Table};
@@ -8,6 +9,10 @@ use crate::{LiveFile, SortKey, Table};
 const DEFAULT_TARGET_BYTES: u64 = 512 << 20;
 /// Fewer small files than this aren't worth a commit. Spark's `min-input-files` has the same default.
 const MIN_INPUT_FILES: usize = 5;
+/// The share of deleted rows at which a file is rewritten. Spark's `delete-ratio-threshold` has the same default.
+const DELETED_SHARE: f64 = 0.3;
+/// A large file puts up with one delete file for each of these, or a stream of updates would rewrite it all the time.
+const BYTES_PER_DELETE_FILE: u64 = 16 << 20;
 const CRITICAL_FILES: usize = 100;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -20,6 +25,8 @@ pub struct Health {
     /// How many files compaction would do away with.
     pub excess_files: usize,
     pub delete_files: usize,
+    /// How many delete files compaction would apply, or drop because they apply to nothing.
+    pub excess_delete_files: usize,
     pub partitions: usize,
     pub manifests: usize,
     pub snapshots: usize,
@@ -40,17 +47,33 @@ pub struct Sizing {
     pub target_bytes: u64,
 }
 
+/// What a table's delete files cost the readers of each data file. Health and compaction share this too.
+pub struct DeleteLoads<'t> {
+    by_location: HashMap<&'t str, DeleteLoad>,
+    dangling_files: usize,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct DeleteLoad {
+    pub delete_files: usize,
+    /// Exact for vectors. A delete file that applies to several data files is taken to thin them all alike.
+    pub deleted_share: f64,
+}
+
 impl Health {
     pub fn of(table: &Table, sizing: Sizing) -> Self {
-        let partitions = table.partitions();
-        let excess = |files: &[Arc<LiveFile>]| {
+        let (partitions, loads) = (table.partitions(), DeleteLoads::of(table));
+        let (mut excess_files, mut applied) = (0, HashSet::new());
+        for (_, files) in &partitions {
             let merged = sizing.worth_merging(files);
-            merged.len().saturating_sub(sizing.files_needed(&merged))
-        };
-        let excess_files = partitions.iter().map(|(_, files)| excess(files)).sum();
-        let (files, delete_files) = (table.data_files(), table.delete_files().len());
+            excess_files += merged.len().saturating_sub(sizing.files_needed(&merged));
+            let rewritten = merged.iter().chain(files.iter().filter(|file| loads.is_worth_applying(file)));
+            applied.extend(rewritten.flat_map(|file| table.deletes_of(file)).map(|deletes| Arc::as_ptr(&deletes)));
+        }
+        let excess_delete_files = applied.len() + loads.worth_dropping();
+        let files = table.data_files();
         Self {
-            status: match excess_files + delete_files {
+            status: match excess_files + excess_delete_files {
                 0 => Status::Healthy,
                 1..CRITICAL_FILES => Status::Warning,
                 _ => Status::Critical,
@@ -60,7 +83,8 @@ impl Health {
             data_files: files.len(),
             small_files: files.iter().filter(|file| sizing.is_small(file)).count(),
             excess_files,
-            delete_files,
+            delete_files: table.delete_files().len(),
+            excess_delete_files,
             partitions: partitions.len(),
             manifests: table.manifests.len(),
             snapshots: table.metadata.snapshots().len(),
@@ -99,5 +123,54 @@ impl Sizing {
     /// Under three quarters of the target, as in Spark's `min-file-size-bytes`.
     fn is_small(&self, file: &LiveFile) -> bool {
         file.bytes() < self.target_bytes / 4 * 3
+    }
+}
+
+impl<'t> DeleteLoads<'t> {
+    pub fn of(table: &'t Table) -> Self {
+        // By address, because the vectors of one Puffin file share a location.
+        let mut rows_reached: HashMap<*const LiveFile, u64> = HashMap::new();
+        for file in table.data_files() {
+            for deletes in table.deletes_of(file) {
+                *rows_reached.entry(Arc::as_ptr(&deletes)).or_default() += file.rows();
+            }
+        }
+        let share = |deletes: &Arc<LiveFile>| deletes.rows() as f64 / rows_reached[&Arc::as_ptr(deletes)].max(1) as f64;
+        let load = |file: &'t Arc<LiveFile>| {
+            let deletes = table.deletes_of(file);
+            let load = DeleteLoad { delete_files: deletes.len(), deleted_share: deletes.iter().map(share).sum() };
+            (!deletes.is_empty()).then_some((file.location(), load))
+        };
+        Self {
+            by_location: table.data_files().iter().filter_map(load).collect(),
+            dangling_files: table.delete_files().len().saturating_sub(rows_reached.len()),
+        }
+    }
+
+    pub fn on(&self, file: &LiveFile) -> DeleteLoad {
+        self.by_location.get(file.location()).copied().unwrap_or_default()
+    }
+
+    /// Whether compaction should rewrite the file for its deletes alone.
+    pub fn is_worth_applying(&self, file: &LiveFile) -> bool {
+        let (load, too_many) = (self.on(file), MIN_INPUT_FILES.max((file.bytes() / BYTES_PER_DELETE_FILE) as usize));
+        load.deleted_share >= DELETED_SHARE || load.delete_files >= too_many
+    }
+
+    /// How many delete files apply to no data file.
+    pub fn dangling_files(&self) -> usize {
+        self.dangling_files
+    }
+
+    /// The same, or zero if they are too few for a commit of their own.
+    pub fn worth_dropping(&self) -> usize {
+        if self.dangling_files >= MIN_INPUT_FILES { self.dangling_files } else { 0 }
+    }
+}
+
+impl Table {
+    /// Whether the file is partitioned as new files are.
+    pub fn has_current_spec(&self, file: &LiveFile) -> bool {
+        file.spec_id == self.metadata.default_partition_spec_id()
     }
 }

@@ -2,7 +2,7 @@ use std::error::Error;
 use std::path::PathBuf;
 
 use datafusion::error::DataFusionError;
-use icepilot_lake::LakeError;
+use icepilot_lake::{Conflict, LakeError};
 use icepilot_store::StoreError;
 
 #[derive(Debug, thiserror::Error)]
@@ -11,6 +11,12 @@ pub enum MaintenanceError {
     Lake(#[from] LakeError),
     #[error(transparent)]
     Store(#[from] StoreError),
+    #[error("{0}")]
+    InvalidOption(String),
+    #[error(transparent)]
+    Conflict(Conflict),
+    #[error("the catalog's answer was lost, so the rewrite may or may not be committed: {0}")]
+    CommitUnknown(LakeError),
     #[error("the rewrite failed: {0}")]
     Execution(DataFusionError),
     #[error("the sort ran out of memory or of room to spill: {0}")]
@@ -19,8 +25,19 @@ pub enum MaintenanceError {
     SpillDir { path: PathBuf, cause: std::io::Error },
     #[error("the new files don't hold the same rows as the old ones ({new_rows} rows against {old_rows})")]
     RowsDiffer { old_rows: u64, new_rows: u64 },
-    #[error("icepilot was shut down before the commit")]
+    #[error("the rewrite was stopped before its commit")]
     Interrupted,
+    #[error("the rewrite ended in an internal error")]
+    Panicked,
+}
+
+impl From<Conflict> for MaintenanceError {
+    fn from(conflict: Conflict) -> Self {
+        match conflict {
+            Conflict::Failed(error) => Self::Lake(error),
+            conflict => Self::Conflict(conflict),
+        }
+    }
 }
 
 impl From<DataFusionError> for MaintenanceError {

@@ -1,4 +1,6 @@
 //! The loop: find tables, check each when it is due, and do what its policy allows.
+//!
+//! Each catalog has a loop of its own, so that one which is down or slow holds up no other.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::panic::AssertUnwindSafe;
@@ -7,51 +9,64 @@ use std::time::{Duration, Instant};
 
 use chrono::Utc;
 use futures::FutureExt;
-use icepilot_lake::{Commit, Conflict, Lake, Sizing, Table, TableName};
-use icepilot_store::{Intent, Layout, OperationStatus, Outcome, Store};
+use futures::future::{join, join_all};
+use icepilot_lake::{Catalog, LakeError, Scan, Sizing, TableName};
+use icepilot_store::OperationStatus;
+use tokio::sync::{Mutex, mpsc};
 use tokio_util::sync::CancellationToken;
 
+use crate::operation::{self, Operations};
 use crate::schedule::Schedule;
-use crate::{Autonomy, MaintenanceError, Plan, Policies, Resources, Workload, rewrite, survey};
+use crate::{Autonomy, MaintenanceError, Plan, Policy, Procedures, Workload, survey};
 
-/// The longest that a new table, or a changed policy, goes unnoticed while the loop is idle.
+/// The longest that a changed policy, or a new table of a catalog that lists cheaply, goes unnoticed by an idle loop.
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
 
 pub struct Healer {
-    lake: Arc<Lake>,
-    store: Store,
-    policies: Policies,
-    resources: Resources,
+    operations: Arc<Operations>,
+    /// Held while a rewrite uses the resources.
+    rewriting: Mutex<()>,
+}
+
+struct CatalogLoop<'a> {
+    healer: &'a Healer,
+    catalog: &'a dyn Catalog,
+    commits: mpsc::UnboundedReceiver<TableName>,
     schedules: BTreeMap<TableName, Schedule>,
+    listed_at: Option<Instant>,
     /// So that an outage is logged once, and not on every pass.
-    unreachable_catalogs: BTreeSet<String>,
+    is_unreachable: bool,
 }
 
 impl Healer {
-    pub fn new(lake: Arc<Lake>, store: Store, policies: Policies, resources: Resources) -> Self {
-        Self { lake, store, policies, resources, schedules: BTreeMap::new(), unreachable_catalogs: BTreeSet::new() }
+    /// It works with what `procedures` has, and keeps off a table that they are working on.
+    pub fn new(procedures: Procedures) -> Self {
+        Self { operations: procedures.operations, rewriting: Mutex::default() }
     }
 
     /// Returns soon after `shutdown` is cancelled. Wait for that: dropping it could cut a commit short.
-    pub async fn run(mut self, shutdown: CancellationToken) {
+    pub async fn run(self, shutdown: CancellationToken) {
         self.mark_interrupted().await;
-        while !shutdown.is_cancelled() {
-            self.find_tables().await;
-            let due: Vec<_> = self.waits().filter(|(_, wait)| wait.is_zero()).map(|(name, _)| name.clone()).collect();
-            for name in due.into_iter().take_while(|_| !shutdown.is_cancelled()) {
-                let went_well = self.check_in_isolation(&name, &shutdown).await;
-                self.schedules.entry(name).and_modify(|schedule| schedule.checked(went_well, Instant::now()));
-            }
-            let pause = self.waits().map(|(_, wait)| wait).fold(LONGEST_PAUSE, Duration::min).max(SHORTEST_PAUSE);
-            tokio::select! {
-                () = shutdown.cancelled() => {}
-                () = tokio::time::sleep(pause) => {}
-                names = self.lake.commit_seen() => for name in names {
-                    self.schedules.entry(name).or_insert(Schedule::first_seen(Instant::now())).committed();
-                },
-            }
+        let lake = &self.operations.lake;
+        let (mut loops, mut senders) = (Vec::new(), BTreeMap::new());
+        for catalog in lake.catalogs() {
+            let (sender, commits) = mpsc::unbounded_channel();
+            senders.insert(catalog.name(), sender);
+            let schedules = BTreeMap::new();
+            let state =
+                CatalogLoop { healer: &self, catalog, commits, schedules, listed_at: None, is_unreachable: false };
+            loops.push(state.run(&shutdown));
         }
+        let pass_on_commits = async {
+            while let Some(names) = shutdown.run_until_cancelled(lake.commit_seen()).await {
+                for name in names {
+                    // Sending fails only after the shutdown.
+                    let _ = senders.get(name.catalog.as_str()).map(|sender| sender.send(name));
+                }
+            }
+        };
+        join(join_all(loops), pass_on_commits).await;
     }
 
     /// Checks one table now. Returns how its operation ended, or `None` if it needed or was allowed none.
@@ -60,50 +75,41 @@ impl Healer {
         name: &TableName,
         shutdown: &CancellationToken,
     ) -> Result<Option<OperationStatus>, MaintenanceError> {
-        let policy = (self.policies)(name);
+        let policy = (self.operations.policies)(name);
         let may_act = match policy.layout {
             Autonomy::Observe => return Ok(None),
             Autonomy::Suggest | Autonomy::ActWithApproval => false,
             Autonomy::ActAndReport | Autonomy::Autonomous => true,
         };
         metrics::counter!("icepilot_table_checks_total").increment(1);
-        let table = self.lake.table(name).await?;
-        if let Err(reason) = table.check_writable() {
-            tracing::debug!(%reason, "leaving a table alone");
+        let Some(planned) = shutdown.run_until_cancelled(self.plan(name, policy)).await else { return Ok(None) };
+        let Some(plan) = planned? else { return Ok(None) };
+        if !may_act {
+            self.operations.suggest(&plan).await?;
+            return Ok(Some(OperationStatus::Suggested));
+        }
+        let _rewriting = self.rewriting.lock().await;
+        let Some(_turn) = self.operations.turns.take_if_free(name) else { return Ok(None) };
+        // While this one waited, a procedure may have done the work, or another writer changed the table.
+        let is_current = self.operations.lake.table(name).await?.snapshot_id() == plan.table.snapshot_id();
+        let Some(plan) = (if is_current { Some(plan) } else { self.plan(name, policy).await? }) else {
+            return Ok(None);
+        };
+        Ok(Some(operation::status(&self.operations.run(&plan, shutdown).await?)))
+    }
+
+    async fn plan(&self, name: &TableName, policy: Policy) -> Result<Option<Plan>, MaintenanceError> {
+        let table = match self.operations.lake.table(name).await {
+            // It was dropped since the last listing.
+            Err(LakeError::NoSuchTable(_)) => return Ok(None),
+            loaded => loaded?,
+        };
+        if table.check_writable().is_err() || Scan::plan(&table, None, &[])?.unreadable().is_some() {
+            tracing::debug!(table = %name, "leaving a table alone, as it uses an unsupported feature");
             return Ok(None);
         }
-        let workload = Workload::of(&self.store, &table, Utc::now()).await?;
-        match survey(&table, Sizing::of(&table, policy.target_file_bytes), &workload).await? {
-            Some(plan) if may_act => self.operate(&plan, shutdown).await.map(Some),
-            Some(plan) => self.suggest(&plan).await.map(|()| Some(OperationStatus::Suggested)),
-            None => Ok(None),
-        }
-    }
-
-    fn waits(&self) -> impl Iterator<Item = (&TableName, Duration)> {
-        let now = Instant::now();
-        self.schedules.iter().map(move |(name, schedule)| (name, schedule.wait((self.policies)(name).check_every, now)))
-    }
-
-    async fn find_tables(&mut self) {
-        let catalogs: Vec<_> = self.lake.catalogs().map(|catalog| catalog.name().to_owned()).collect();
-        for catalog in catalogs {
-            match self.lake.table_names(&catalog).await {
-                Ok(names) => {
-                    let names = BTreeSet::from_iter(names);
-                    self.schedules.retain(|name, _| name.catalog != catalog || names.contains(name));
-                    for name in names {
-                        self.schedules.entry(name).or_insert(Schedule::first_seen(Instant::now()));
-                    }
-                    self.unreachable_catalogs.remove(&catalog);
-                }
-                Err(error) => {
-                    if self.unreachable_catalogs.insert(catalog) {
-                        tracing::warn!(%error, "could not list the tables to maintain");
-                    }
-                }
-            }
-        }
+        let workload = Workload::of(&self.operations.store, &table, Utc::now()).await?;
+        survey(&table, Sizing::of(&table, policy.target_file_bytes), &workload).await
     }
 
     /// Says whether the check went well. Not even a panic over one table's files ends the loop.
@@ -112,96 +118,77 @@ impl Healer {
         match AssertUnwindSafe(self.check(name, shutdown)).catch_unwind().await {
             Ok(Ok(status)) => return matches!(status, None | Some(Suggested | Succeeded)),
             Ok(Err(error)) => tracing::warn!(table = %name, %error, "could not check a table"),
-            Err(_) => {
-                tracing::error!(table = %name, "the check of a table panicked");
-                self.mark_interrupted().await;
-            }
+            Err(_) => tracing::error!(table = %name, "the check of a table panicked"),
         }
         metrics::counter!("icepilot_table_check_failures_total").increment(1);
         false
     }
 
     async fn mark_interrupted(&self) {
-        match self.store.interrupt_operations().await {
+        match self.operations.store.interrupt_operations().await {
             Ok(0) => {}
             Ok(operations) => tracing::warn!(operations, "marked unfinished operations as interrupted"),
             Err(error) => tracing::warn!(%error, "could not mark unfinished operations as interrupted"),
         }
     }
+}
 
-    async fn suggest(&self, plan: &Plan) -> Result<(), MaintenanceError> {
-        if self.store.suggest_operation(&intent(plan), Utc::now()).await? {
-            let kind: &str = plan.kind.into();
-            metrics::counter!("icepilot_operations_total", "kind" => kind, "status" => "suggested").increment(1);
-            tracing::info!(table = %plan.table.name(), reason = plan.reason, "{kind} suggested");
+impl CatalogLoop<'_> {
+    async fn run(mut self, shutdown: &CancellationToken) {
+        while !shutdown.is_cancelled() {
+            if self.listed_at.is_none_or(|listed_at| listed_at.elapsed() >= self.list_every()) {
+                shutdown.run_until_cancelled(self.find_tables()).await;
+            }
+            let due: Vec<_> = self.waits().filter(|(_, wait)| wait.is_zero()).map(|(name, _)| name.clone()).collect();
+            for name in due.into_iter().take_while(|_| !shutdown.is_cancelled()) {
+                let went_well = self.healer.check_in_isolation(&name, shutdown).await;
+                self.schedules.entry(name).and_modify(|schedule| schedule.checked(went_well, Instant::now()));
+            }
+            let pause = self.waits().map(|(_, wait)| wait).fold(LONGEST_PAUSE, Duration::min).max(SHORTEST_PAUSE);
+            let mut committed = Vec::new();
+            tokio::select! {
+                () = shutdown.cancelled() => {}
+                () = tokio::time::sleep(pause) => {}
+                _ = self.commits.recv_many(&mut committed, usize::MAX) => {}
+            }
+            for name in committed {
+                self.schedules.entry(name).or_insert(Schedule::first_seen(Instant::now())).committed();
+            }
         }
-        Ok(())
     }
 
-    async fn operate(&self, plan: &Plan, shutdown: &CancellationToken) -> Result<OperationStatus, MaintenanceError> {
-        let (intent, started) = (intent(plan), Instant::now());
-        let id = self.store.start_operation(&intent, Utc::now()).await?;
-        let outcome = self.carry_out(plan, shutdown).await;
-        report(&intent, &outcome, started.elapsed());
-        self.store.finish_operation(id, &outcome, Utc::now()).await?;
-        Ok(outcome.status)
+    /// A listing that takes many requests is made no more often than the catalog's tables are checked.
+    fn list_every(&self) -> Duration {
+        if self.catalog.lists_cheaply() {
+            return Duration::ZERO;
+        }
+        let any_table = TableName::new(self.catalog.name(), "*", "*");
+        self.schedules.keys().map(|name| self.check_every(name)).fold(self.check_every(&any_table), Duration::min)
     }
 
-    async fn carry_out(&self, plan: &Plan, shutdown: &CancellationToken) -> Outcome {
-        let (status, error) = match rewrite(plan, &self.resources, shutdown).await {
-            Ok(rewritten) => match rewritten.commit(&self.lake).await {
-                Commit::Applied(_) => {
-                    let after = self.lake.table(plan.table.name()).await.map(|table| layout(&table));
-                    let error =
-                        after.as_ref().err().map(|error| format!("the table could not be loaded afterwards: {error}"));
-                    return Outcome { status: OperationStatus::Succeeded, after: after.ok(), error };
+    fn check_every(&self, name: &TableName) -> Duration {
+        (self.healer.operations.policies)(name).check_every
+    }
+
+    fn waits(&self) -> impl Iterator<Item = (&TableName, Duration)> {
+        let now = Instant::now();
+        self.schedules.iter().map(move |(name, schedule)| (name, schedule.wait(self.check_every(name), now)))
+    }
+
+    async fn find_tables(&mut self) {
+        let listing = self.healer.operations.lake.table_names(self.catalog.name()).await;
+        self.listed_at = Some(Instant::now());
+        let was_unreachable = std::mem::replace(&mut self.is_unreachable, listing.is_err());
+        match listing {
+            Ok(names) => {
+                let names = BTreeSet::from_iter(names);
+                self.schedules.retain(|name, _| names.contains(name));
+                for name in names {
+                    self.schedules.entry(name).or_insert(Schedule::first_seen(Instant::now()));
                 }
-                Commit::Rejected(Conflict::Failed(error)) => (OperationStatus::Failed, error.to_string()),
-                Commit::Rejected(conflict) => (OperationStatus::Yielded, conflict.to_string()),
-                Commit::Unknown(error) => (OperationStatus::Unknown, error.to_string()),
-            },
-            Err(error @ MaintenanceError::Interrupted) => (OperationStatus::Interrupted, error.to_string()),
-            Err(error) => (OperationStatus::Failed, error.to_string()),
-        };
-        Outcome { status, after: None, error: Some(error) }
-    }
-}
-
-fn intent(plan: &Plan) -> Intent {
-    Intent {
-        table_name: plan.table.name().to_string(),
-        kind: plan.kind,
-        reason: plan.reason.clone(),
-        sort_columns: plan.sort_order.iter().map(|key| key.column.clone()).collect(),
-        before: layout(&plan.table),
-    }
-}
-
-fn layout(table: &Table) -> Layout {
-    let files = table.data_files();
-    Layout {
-        snapshot_id: table.snapshot_id(),
-        files: files.len() as u64,
-        bytes: files.iter().map(|file| file.bytes()).sum(),
-        rows: files.iter().map(|file| file.rows()).sum(),
-    }
-}
-
-fn report(intent: &Intent, outcome: &Outcome, elapsed: Duration) {
-    let (kind, status): (&str, &str) = (intent.kind.into(), outcome.status.into());
-    metrics::counter!("icepilot_operations_total", "kind" => kind, "status" => status).increment(1);
-    metrics::histogram!("icepilot_operation_duration_seconds", "kind" => kind).record(elapsed);
-    match &outcome.error {
-        Some(error) => tracing::warn!(table = %intent.table_name, %error, "{kind} {status}"),
-        None => tracing::info!(
-            table = %intent.table_name,
-            sorted_by = intent.sort_columns.join(", "),
-            files_before = intent.before.files,
-            files_after = outcome.after.map(|after| after.files),
-            bytes_before = intent.before.bytes,
-            bytes_after = outcome.after.map(|after| after.bytes),
-            duration_ms = elapsed.as_millis() as u64,
-            "{kind} {status}"
-        ),
+            }
+            Err(error) if !was_unreachable => tracing::warn!(%error, "could not list the tables to maintain"),
+            Err(_) => {}
+        }
     }
 }

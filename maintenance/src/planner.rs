@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use icepilot_lake::{LiveFile, Partition, Sizing, SortKey, Table};
+use icepilot_lake::{DeleteLoads, LiveFile, Sizing, SortKey, Table};
 use icepilot_store::OperationKind;
 
 /// Bounds what one sort spills. A group may always hold a few files of the target size.
@@ -15,7 +15,7 @@ const SCATTERED_ROW_GROUPS: u64 = 3;
 /// So this many queries that skipped none of it pay for a re-sort too.
 const UNPRUNED_READS_PER_SORT: u64 = 10;
 
-/// A rewrite of one table, committed as one snapshot.
+/// A rewrite of one table, committed as one snapshot. Even without groups it drops the deletes that apply to nothing.
 #[derive(Clone, Debug)]
 pub struct Plan {
     pub table: Arc<Table>,
@@ -27,11 +27,16 @@ pub struct Plan {
     pub groups: Vec<RewriteGroup>,
 }
 
-/// Files of one partition, oldest first, whose rows are sorted and written together.
+/// Files whose rows are sorted and written together: those of one partition, or any of older partition specs.
 #[derive(Clone, Debug)]
 pub struct RewriteGroup {
-    pub partition: Partition,
     pub files: Vec<Arc<LiveFile>>,
+}
+
+impl Plan {
+    pub fn files(&self) -> Vec<Arc<LiveFile>> {
+        self.groups.iter().flat_map(|group| group.files.clone()).collect()
+    }
 }
 
 /// The files that are worth rewriting for the sake of the order's leading columns.
@@ -42,39 +47,56 @@ pub(crate) struct Scattered {
     pub rows_per_lookup: u64,
 }
 
+/// The rewrite that is worth doing unasked, if any.
 pub(crate) fn plan(
     table: &Arc<Table>,
     sizing: Sizing,
     sort_order: Vec<SortKey>,
     scattered: &Scattered,
 ) -> Option<Plan> {
-    let unordered: HashSet<_> = scattered.files.iter().map(|file| file.location()).collect();
-    let group_bytes = GROUP_BYTES.max(sizing.target_bytes.saturating_mul(GROUP_TARGET_FILES));
-    let (mut groups, mut kind) = (Vec::new(), OperationKind::Compact);
-    for (partition, mut files) in table.partitions() {
-        let small = sizing.worth_merging(&files);
-        let small: HashSet<_> = small.iter().map(|file| file.location()).collect();
-        files.retain(|file| small.contains(file.location()) || unordered.contains(file.location()));
-        if files.len() > small.len() {
-            kind = OperationKind::Sort;
-        }
-        let packed = pack(files, |file| file.bytes(), group_bytes).into_iter();
-        let useful = packed.filter(|files| files.len() > 1 || unordered.contains(files[0].location()));
-        groups.extend(useful.map(|files| RewriteGroup { partition: partition.clone(), files }));
-    }
-    let reason = match kind {
-        OperationKind::Compact => {
-            format!("{} small files", groups.iter().map(|group| group.files.len()).sum::<usize>())
-        }
-        OperationKind::Sort => format!(
-            "queries filter on \"{}\", and a lookup reads about {} of {} rows",
-            scattered.columns,
-            scattered.rows_per_lookup,
-            rows(&scattered.files)
-        ),
+    let loads = DeleteLoads::of(table);
+    let small: Vec<_> = table.partitions().iter().flat_map(|(_, files)| sizing.worth_merging(files)).collect();
+    let (small, unordered) = (locations(&small), locations(&scattered.files));
+    let is_wanted_alone = |file: &LiveFile| unordered.contains(file.location()) || loads.is_worth_applying(file);
+    let is_wanted = |file: &LiveFile| small.contains(file.location()) || is_wanted_alone(file);
+    let mut groups = group(table, is_wanted, group_bytes(sizing.target_bytes));
+    groups.retain(|group| group.files.len() > 1 || is_wanted_alone(&group.files[0]));
+
+    let files = || groups.iter().flat_map(|group| &group.files);
+    let (kind, reason) = if unordered.is_subset(&small) {
+        let causes = [
+            (files().filter(|file| small.contains(file.location())).count(), "small file", ""),
+            (files().filter(|file| loads.is_worth_applying(file)).count(), "file", " with many deletes"),
+            (loads.worth_dropping(), "dangling delete file", ""),
+        ];
+        let causes = causes.into_iter().filter(|(count, ..)| *count > 0);
+        let causes =
+            causes.map(|(count, noun, rest)| format!("{count} {noun}{}{rest}", if count > 1 { "s" } else { "" }));
+        (OperationKind::Compact, causes.reduce(|list, cause| format!("{list}, {cause}"))?)
+    } else {
+        let Scattered { columns, files, rows_per_lookup } = scattered;
+        let cost = format!("a lookup reads about {rows_per_lookup} of {} rows", rows(files));
+        (OperationKind::Sort, format!("queries filter on \"{columns}\", and {cost}"))
     };
-    let (table, target_bytes) = (table.clone(), sizing.target_bytes);
-    (!groups.is_empty()).then_some(Plan { table, kind, reason, sort_order, target_bytes, groups })
+    Some(Plan { table: table.clone(), kind, reason, sort_order, target_bytes: sizing.target_bytes, groups })
+}
+
+/// Cuts the wanted files into groups of at most `max_bytes`.
+///
+/// Rows of older partition specs may land in any partition of the current one, so their files are pooled.
+pub(crate) fn group(table: &Table, is_wanted: impl Fn(&LiveFile) -> bool, max_bytes: u64) -> Vec<RewriteGroup> {
+    let current =
+        table.partitions().into_iter().map(|(_, files)| files).filter(|files| table.has_current_spec(&files[0]));
+    let outdated = table.data_files().iter().filter(|file| !table.has_current_spec(file)).cloned().collect();
+    let packed = current.chain([outdated]).flat_map(|mut files| {
+        files.retain(|file| is_wanted(file));
+        pack(files, |file| file.bytes(), max_bytes)
+    });
+    packed.map(|files| RewriteGroup { files }).collect()
+}
+
+pub(crate) fn group_bytes(target_bytes: u64) -> u64 {
+    GROUP_BYTES.max(target_bytes.saturating_mul(GROUP_TARGET_FILES))
 }
 
 /// Small enough that a lookup skips most of a file, and large enough to compress and scan well.
@@ -105,6 +127,14 @@ pub(crate) fn has_paid_for_sort(
 
 pub(crate) fn rows(files: &[Arc<LiveFile>]) -> u64 {
     files.iter().map(|file| file.rows()).sum()
+}
+
+pub(crate) fn bytes(files: &[Arc<LiveFile>]) -> u64 {
+    files.iter().map(|file| file.bytes()).sum()
+}
+
+pub(crate) fn locations(files: &[Arc<LiveFile>]) -> HashSet<&str> {
+    files.iter().map(|file| file.location()).collect()
 }
 
 /// Cuts `items` into runs of at most `max_bytes`. One that is larger stands alone.

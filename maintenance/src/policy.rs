@@ -29,7 +29,7 @@ pub struct Policy {
 /// Asked anew for every check, so it must be cheap, and its answers may change.
 pub type Policies = Arc<dyn Fn(&TableName) -> Policy + Send + Sync>;
 
-/// What one rewrite may use. The loop runs one at a time.
+/// What one rewrite may use. The loop runs one at a time, and so do procedures.
 #[derive(Clone, Debug)]
 pub struct Resources {
     pub memory_bytes: usize,

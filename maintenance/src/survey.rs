@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::DataType;
 use chrono::{DateTime, TimeDelta, Utc};
 use icepilot_lake::{Column, LakeError, Scan, Sizing, SortKey, Table};
 use icepilot_store::{FilteredRead, SortHistory, Store, StoreError};
@@ -47,7 +46,7 @@ impl Workload {
     fn has_paid_for_sort(&self, table: &Arc<Table>, keys: &[&Column]) -> Result<bool, LakeError> {
         let position = keys.last().and_then(|column| table.schema().index_of(&column.name).ok());
         let column_bytes = Scan::plan(table, Some(position.as_slice()), &[])?.file_volume().bytes;
-        let table_bytes = table.data_files().iter().map(|file| file.bytes()).sum();
+        let table_bytes = planner::bytes(table.data_files());
         let bytes_read = self
             .reads
             .iter()
@@ -90,5 +89,5 @@ fn varying_columns<'a>(table: &'a Table, order: &[SortKey]) -> Vec<&'a Column> {
 }
 
 fn is_sortable(table: &Table, column: &Column) -> bool {
-    !matches!(column.data_type, Err(_) | Ok(DataType::List(_))) && !table.is_partitioned_by(column)
+    column.data_type.as_ref().is_ok_and(|data_type| !data_type.is_nested()) && !table.is_partitioned_by(column)
 }

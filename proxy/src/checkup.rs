@@ -1,5 +1,7 @@
 //! One table's health under its policy, as both `icepilot health` and `icepilot.tables` show it.
 
+use futures::future::join_all;
+use futures::{StreamExt, stream};
 use icepilot_lake::{Health, Lake, LakeError, Sizing, Status, TableName};
 
 use crate::config::Config;
@@ -8,7 +10,8 @@ use crate::config::Config;
 pub const CONCURRENCY: usize = 8;
 
 pub struct Checkup {
-    pub name: TableName,
+    /// `catalog.*` stands for the tables of a catalog that can't be listed.
+    pub name: String,
     /// `None` if its metadata can't be loaded.
     pub health: Option<Health>,
     pub snapshot_id: Option<i64>,
@@ -22,14 +25,22 @@ impl Checkup {
             Ok(table) => {
                 let health = Health::of(&table, Sizing::of(&table, config.policy(&name).target_file_bytes));
                 Self {
-                    name,
+                    name: name.to_string(),
                     health: Some(health),
                     snapshot_id: table.snapshot_id(),
                     problem: table.check_readable().err(),
                 }
             }
-            Err(error) => Self { name, health: None, snapshot_id: None, problem: Some(error) },
+            Err(error) => Self::failed(name.to_string(), error),
         }
+    }
+
+    pub fn of_outage(catalog: &str, problem: LakeError) -> Self {
+        Self::failed(format!("{catalog}.*"), problem)
+    }
+
+    fn failed(name: String, problem: LakeError) -> Self {
+        Self { name, health: None, snapshot_id: None, problem: Some(problem) }
     }
 
     pub fn status(&self) -> Status {
@@ -43,10 +54,28 @@ impl Checkup {
     }
 }
 
-pub async fn table_names(lake: &Lake) -> Result<Vec<TableName>, LakeError> {
-    let mut names = Vec::new();
-    for catalog in lake.catalogs().map(|catalog| catalog.name().to_owned()).collect::<Vec<_>>() {
-        names.extend(lake.table_names(&catalog).await?);
+/// Every table of every catalog. One that is down or corrupt gets a row that says so, and spoils no other.
+pub async fn of_all(config: &Config, lake: &Lake) -> Vec<Checkup> {
+    let (names, outages) = list(lake).await;
+    let tables = stream::iter(names).map(|name| Checkup::of(config, lake, name)).buffered(CONCURRENCY);
+    tables.collect::<Vec<_>>().await.into_iter().chain(outages).collect()
+}
+
+/// The tables of the catalogs that answer.
+pub async fn table_names(lake: &Lake) -> Vec<TableName> {
+    list(lake).await.0
+}
+
+/// The same, with a checkup for each catalog that doesn't.
+pub async fn list(lake: &Lake) -> (Vec<TableName>, Vec<Checkup>) {
+    let catalogs: Vec<_> = lake.catalogs().map(|catalog| catalog.name().to_owned()).collect();
+    let listings = join_all(catalogs.iter().map(|catalog| lake.table_names(catalog))).await;
+    let (mut names, mut outages) = (Vec::new(), Vec::new());
+    for (catalog, listing) in catalogs.iter().zip(listings) {
+        match listing {
+            Ok(listed) => names.extend(listed),
+            Err(error) => outages.push(Checkup::of_outage(catalog, error)),
+        }
     }
-    Ok(names)
+    (names, outages)
 }

@@ -1,5 +1,6 @@
 //! `icepilot health`: each table's health, without a server.
 
+use anyhow::{bail, ensure};
 use bytesize::ByteSize;
 use futures::{StreamExt, stream};
 use icepilot_lake::{Health, LakeError};
@@ -28,36 +29,43 @@ type Row = [String; COLUMNS.len()];
 
 pub async fn run(config: &Config, only: Option<&str>) -> anyhow::Result<()> {
     let only = only.map(|text| catalogs::table_name(config, text)).transpose()?;
-    // Looking must not leave a new, empty lake behind.
-    if let Some(catalog) = config.catalogs.values().find(|catalog| !catalog.database.exists()) {
-        let (database, hint) = (catalog.database.display(), "`icepilot import` or `icepilot demo` creates one");
-        anyhow::ensure!(catalog.embedded, "catalog database {database} does not exist");
-        return match only {
-            Some(name) => Err(LakeError::NoSuchTable(name).into()),
-            None => report::print(format_args!("no tables in {}; {hint}", config.data_dir.display())),
-        };
+    // Looking must not leave a new, empty catalog behind.
+    let (mut present, mut outages) = (config.clone(), Vec::new());
+    for (name, catalog) in config.catalogs.iter().filter(|(_, catalog)| catalog.missing_file().is_some()) {
+        let cause = format!("catalog database {} does not exist", catalog.address());
+        let is_asked_for = only.as_ref().map_or(config.catalogs.len() == 1, |table| table.catalog == *name);
+        match only {
+            Some(table) if catalog.embedded => bail!(LakeError::NoSuchTable(table)),
+            None if catalog.embedded => {
+                let hint = "`icepilot import` or `icepilot demo` creates one";
+                return report::print(format_args!("no tables in {}; {hint}", config.data_dir.display()));
+            }
+            _ if is_asked_for => bail!(cause),
+            _ => outages.push(Checkup::of_outage(name, LakeError::Catalog { catalog: name.clone(), cause })),
+        }
+        present.catalogs.remove(name);
     }
-    let lake = catalogs::open(config).await?;
-    let mut names = checkup::table_names(&lake).await?;
+    let lake = catalogs::open(&present).await?;
     if let Some(name) = only {
-        anyhow::ensure!(names.contains(&name), LakeError::NoSuchTable(name));
-        names = vec![name];
+        ensure!(lake.table_names(&name.catalog).await?.contains(&name), LakeError::NoSuchTable(name));
+        return report::print(report::table(COLUMNS, vec![row(Checkup::of(config, &lake, name).await)]));
     }
-    if names.is_empty() {
+    let (names, unlisted) = checkup::list(&lake).await;
+    outages.extend(unlisted);
+    if names.is_empty() && outages.is_empty() {
         return report::print("no tables; `icepilot import` creates one");
     }
     let progress = Progress::start("reading metadata", names.len() as u64);
     let rows = stream::iter(names).map(|name| Checkup::of(config, &lake, name)).buffered(checkup::CONCURRENCY).map(row);
-    let rows: Vec<_> = rows.inspect(move |_| progress.advance(1)).collect().await;
+    let mut rows: Vec<_> = rows.inspect(move |_| progress.advance(1)).collect().await;
+    rows.extend(outages.into_iter().map(row));
     report::print(report::table(COLUMNS, rows))
 }
 
 fn row(checkup: Checkup) -> Row {
     let figure = |of: fn(&Health) -> String| checkup.health.as_ref().map_or("-".into(), of);
-    let excess = checkup.health.as_ref().map(|health| health.excess_files as u64).filter(|excess| *excess > 0);
-    let advice = || Some(format!("compaction would save {}", report::count(excess?, "file")));
     [
-        checkup.name.to_string(),
+        checkup.name.clone(),
         checkup.status().to_string(),
         figure(|health| HumanCount(health.rows).to_string()),
         figure(|health| ByteSize(health.bytes).to_string()),
@@ -66,6 +74,18 @@ fn row(checkup: Checkup) -> Row {
         figure(|health| HumanCount(health.delete_files as u64).to_string()),
         figure(|health| HumanCount(health.snapshots as u64).to_string()),
         checkup.sort_order().unwrap_or("-".into()),
-        checkup.problem.as_ref().map(LakeError::to_string).or_else(advice).unwrap_or_default(),
+        checkup
+            .problem
+            .as_ref()
+            .map(LakeError::to_string)
+            .or_else(|| advice(checkup.health.as_ref()?))
+            .unwrap_or_default(),
     ]
+}
+
+fn advice(health: &Health) -> Option<String> {
+    let savings = [(health.excess_files, "file"), (health.excess_delete_files, "delete file")];
+    let savings =
+        savings.into_iter().filter(|(count, _)| *count > 0).map(|(count, noun)| report::count(count as u64, noun));
+    Some(format!("compaction would save {}", savings.reduce(|data, deletes| format!("{data} and {deletes}"))?))
 }

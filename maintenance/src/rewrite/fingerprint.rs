@@ -1,9 +1,12 @@
 //! A checksum of rows that ignores their order, and how they are cut into batches.
 
 use std::hash::{DefaultHasher, Hasher};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use arrow::array::RecordBatch;
+use arrow::array::{Array, ArrayRef, AsArray, ListArray, RecordBatch, StructArray};
+use arrow::buffer::OffsetBuffer;
+use arrow::datatypes::{DataType, Field};
 use arrow::error::ArrowError;
 use arrow::row::{RowConverter, SortField};
 
@@ -17,8 +20,9 @@ pub(super) struct Fingerprint {
 
 impl Fingerprint {
     pub fn add(&self, batch: &RecordBatch) -> Result<(), ArrowError> {
-        let fields = batch.columns().iter().map(|values| SortField::new(values.data_type().clone())).collect();
-        let rows = RowConverter::new(fields)?.convert_columns(batch.columns())?;
+        let columns: Vec<_> = batch.columns().iter().map(without_maps).collect::<Result<_, _>>()?;
+        let fields = columns.iter().map(|values| SortField::new(values.data_type().clone())).collect();
+        let rows = RowConverter::new(fields)?.convert_columns(&columns)?;
         let hashes = rows.iter().map(|row| {
             let mut hasher = DefaultHasher::new();
             hasher.write(row.data());
@@ -27,6 +31,11 @@ impl Fingerprint {
         self.checksum.fetch_add(hashes.fold(0, u64::wrapping_add), Ordering::Relaxed);
         self.rows.fetch_add(batch.num_rows() as u64, Ordering::Relaxed);
         Ok(())
+    }
+
+    pub fn include(&self, other: &Self) {
+        self.checksum.fetch_add(other.checksum.load(Ordering::Relaxed), Ordering::Relaxed);
+        self.rows.fetch_add(other.rows(), Ordering::Relaxed);
     }
 
     pub fn rows(&self) -> u64 {
@@ -40,11 +49,28 @@ impl PartialEq for Fingerprint {
     }
 }
 
+/// Arrow's row format has no maps, so each becomes the list of its entries.
+fn without_maps(values: &ArrayRef) -> Result<ArrayRef, ArrowError> {
+    let field = |values: &ArrayRef| Arc::new(Field::new_list_field(values.data_type().clone(), true));
+    let list = |offsets: &OffsetBuffer<i32>, elements: &ArrayRef| -> Result<ArrayRef, ArrowError> {
+        let elements = without_maps(elements)?;
+        Ok(Arc::new(ListArray::try_new(field(&elements), offsets.clone(), elements, values.nulls().cloned())?))
+    };
+    match values.data_type() {
+        DataType::List(_) => list(values.as_list().offsets(), values.as_list::<i32>().values()),
+        DataType::Map(..) => list(values.as_map().offsets(), &(Arc::new(values.as_map().entries().clone()) as _)),
+        DataType::Struct(_) => {
+            let columns: Vec<_> = values.as_struct().columns().iter().map(without_maps).collect::<Result<_, _>>()?;
+            let (fields, nulls) = (columns.iter().map(field).collect(), values.nulls().cloned());
+            Ok(Arc::new(StructArray::try_new_with_length(fields, columns, nulls, values.len())?))
+        }
+        _ => Ok(values.clone()),
+    }
+}
+
 #[cfg(test)]
 mod tests {
-    use std::sync::Arc;
-
-    use arrow::array::{ArrayRef, Int32Array};
+    use arrow::array::{Int32Array, Int32Builder, MapBuilder};
 
     use super::*;
 
@@ -66,6 +92,25 @@ mod tests {
         assert_eq!(original, fingerprint(&[&[[3, 0], [1, 2]], &[[1, 2]]]));
         for changed in [&[[1, 2], [3, 0]][..], &[[1, 2], [1, 2], [0, 3]], &[[1, 2], [1, 0], [3, 2]], &[[3, 0]; 3]] {
             assert_ne!(original, fingerprint(&[changed]), "{changed:?}");
+        }
+    }
+
+    #[test]
+    fn maps_count_entry_by_entry() {
+        let of_map = |entries: Option<&[(i32, Option<i32>)]>| {
+            let mut map = MapBuilder::new(None, Int32Builder::new(), Int32Builder::new());
+            for (key, value) in entries.unwrap_or_default() {
+                map.keys().append_value(*key);
+                map.values().append_option(*value);
+            }
+            map.append(entries.is_some()).unwrap();
+            let fingerprint = Fingerprint::default();
+            fingerprint.add(&RecordBatch::try_from_iter([("m", Arc::new(map.finish()) as _)]).unwrap()).unwrap();
+            fingerprint
+        };
+        let maps = [None, Some(&[][..]), Some(&[(1, None)]), Some(&[(1, Some(2))]), Some(&[(2, Some(1))])];
+        for (a, b) in maps.into_iter().flat_map(|a| maps.map(|b| (a, b))) {
+            assert_eq!(of_map(a) == of_map(b), a == b, "{a:?} {b:?}");
         }
     }
 }

@@ -15,14 +15,14 @@ use super::fingerprint::Fingerprint;
 
 const SAMPLE_ROWS: usize = 128;
 
-/// The scan's rows, each added to `fingerprint`. With one thread they keep their order.
+/// The scan's live rows with their lineage, each added to `fingerprint`. With one thread they keep their order.
 pub(super) fn rows(
     scan: &Scan,
     threads: usize,
     batch_rows: usize,
     fingerprint: &Arc<Fingerprint>,
 ) -> Result<SendableRecordBatchStream> {
-    let plan = scan.execution_plan(None, None, threads, Arc::default())?;
+    let plan = scan.execution_plan(Some(carried_columns(scan)), None, threads, Arc::default())?;
     let context = context(batch_rows);
     let part = |index| -> Result<SendableRecordBatchStream> {
         let fingerprint = fingerprint.clone();
@@ -39,7 +39,8 @@ pub(super) fn rows(
 
 /// The size of a row in memory, judged by the first few. File sizes say little of it, as they are compressed.
 pub(super) async fn row_bytes(scan: &Scan) -> Result<usize> {
-    let mut batches = scan.execution_plan(None, None, 1, Arc::default())?.execute(0, context(SAMPLE_ROWS))?;
+    let mut batches =
+        scan.execution_plan(Some(carried_columns(scan)), None, 1, Arc::default())?.execute(0, context(SAMPLE_ROWS))?;
     let sample = batches.try_next().await?;
     Ok(sample.map_or(0, |batch| batch.get_array_memory_size() / batch.num_rows().max(1)).max(1))
 }
@@ -59,6 +60,13 @@ pub(super) fn in_background(schema: SchemaRef, streams: Vec<SendableRecordBatchS
         });
     }
     output.build()
+}
+
+/// All but those that say where a row is stored.
+fn carried_columns(scan: &Scan) -> Vec<usize> {
+    let columns = scan.table.columns().iter().enumerate();
+    let carried = columns.filter(|(_, column)| !(column.is_metadata() && ["_file", "_pos"].contains(&&*column.name)));
+    carried.map(|(position, _)| position).collect()
 }
 
 fn context(batch_rows: usize) -> Arc<TaskContext> {

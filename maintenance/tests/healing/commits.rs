@@ -1,12 +1,13 @@
 //! A rewrite's commit, against a second writer and against a catalog whose answers get lost.
 
+use arrow::array::RecordBatch;
 use futures::FutureExt;
-use iceberg::spec::DataContentType::{EqualityDeletes, PositionDeletes};
-use icepilot_lake::{Commit, Conflict, SortKey};
+use icepilot_lake::{Alteration, Commit, Conflict, SortKey};
 use icepilot_maintenance::Rewritten;
 
+use crate::catalog::{Fault, State};
 use crate::data::{readings, sorted_lines};
-use crate::fixture::{Fault, Fixture};
+use crate::fixture::{Fixture, identity};
 
 /// When the other writer commits.
 #[derive(Clone, Copy, Debug)]
@@ -20,6 +21,7 @@ const MOMENTS: [Moment; 3] = [Moment::AfterThePlan, Moment::DuringAttempt(0), Mo
 /// Files 0 to 4, rewritten as one that is still to be committed.
 async fn ready_to_commit() -> (Fixture, Rewritten) {
     let fixture = Fixture::with(&readings(0..5, 20)).await;
+    fixture.merge_on_read().await;
     let rewritten = fixture.rewrite(&fixture.plan(&[SortKey::ascending("device")]).await).await;
     (fixture, rewritten)
 }
@@ -44,6 +46,16 @@ where
     };
     let commit = rewritten.commit(&fixture.lake).await;
     (fixture, commit, next_file)
+}
+
+fn first_row() -> RecordBatch {
+    readings(0..1, 20)[0].slice(0, 1)
+}
+
+fn all_but_the_first_row(files: i64) -> Vec<String> {
+    let mut files = readings(0..files, 20);
+    files[0] = files[0].slice(1, 19);
+    sorted_lines(&files)
 }
 
 async fn append(fixture: Fixture, file: i64) {
@@ -71,26 +83,57 @@ async fn rows_removed_meanwhile_stay_gone() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn deletes_added_meanwhile_stop_the_commit() {
-    for (moment, content) in MOMENTS.into_iter().flat_map(|at| [(at, PositionDeletes), (at, EqualityDeletes)]) {
-        let (fixture, commit, files) =
-            race(moment, |other, _| async move { other.add_delete_file(content).await }).await;
+async fn a_position_delete_added_meanwhile_stops_the_commit() {
+    for moment in MOMENTS {
+        let (fixture, commit, files) = race(moment, |other, _| async move { other.delete_first(1).await }).await;
         assert!(matches!(commit, Commit::Rejected(Conflict::DeletesAdded)), "{moment:?}: {commit:?}");
-        assert_eq!(fixture.stored_files() as i64, files);
+        assert_eq!(fixture.rows().await, all_but_the_first_row(files), "{moment:?}");
+        assert_eq!(fixture.stored_files() as i64, files + 1);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_equality_delete_added_meanwhile_reaches_the_rewritten_rows() {
+    for moment in MOMENTS {
+        let (fixture, commit, files) =
+            race(moment, |other, _| async move { other.delete_by_equality(first_row()).await }).await;
+        assert!(matches!(commit, Commit::Applied(_)), "{moment:?}: {commit:?}");
+        assert_eq!(fixture.rows().await, all_but_the_first_row(files), "{moment:?}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn rows_on_their_way_to_another_spec_neither_escape_a_delete_nor_run_into_one() {
+    for is_deleted_under_the_old_spec in [true, false] {
+        let (fixture, files) = (Fixture::with(&readings(1..2, 20)).await, readings(0..1, 20));
+        fixture.partition_by("site").await;
+        fixture.append(&files).await;
+        fixture.partition_by("device").await;
+        let rewritten = fixture.rewrite(&fixture.plan(&[]).await).await;
+        if is_deleted_under_the_old_spec {
+            fixture.alter(Alteration::DropPartitionField(identity("device"))).await;
+        }
+        fixture.delete_by_equality(first_row()).await;
+        let expected = fixture.rows().await;
+        assert_eq!(expected.len(), 40 - usize::from(is_deleted_under_the_old_spec));
+
+        let commit = rewritten.commit(&fixture.lake).await;
+        assert!(matches!(commit, Commit::Rejected(Conflict::DeletesAdded)), "{commit:?}");
+        assert_eq!(fixture.rows().await, expected);
     }
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_lost_reply_deletes_nothing_and_commits_at_most_once() {
-    for (is_applied, stays_down) in [(true, false), (true, true), (false, false), (false, true)] {
+    for (is_applied, then) in [(true, State::Up), (true, State::Down), (false, State::Up), (false, State::Down)] {
         let (fixture, rewritten) = ready_to_commit().await;
-        fixture.catalog.faults.lock().push_back(Fault::LoseReply { is_applied, stays_down });
+        fixture.catalog.faults.lock().push_back(Fault::LoseReply { is_applied, then });
         match rewritten.commit(&fixture.lake).await {
-            Commit::Applied(_) => assert!(is_applied && !stays_down),
-            Commit::Unknown(_) => assert!(!is_applied || stays_down),
+            Commit::Applied(_) => assert!(is_applied && then == State::Up),
+            Commit::Unknown(_) => assert!(!is_applied || then == State::Down),
             Commit::Rejected(conflict) => panic!("{conflict}"),
         }
-        *fixture.catalog.is_down.lock() = false;
+        *fixture.catalog.state.lock() = State::Up;
         assert_eq!(fixture.stored_files(), 6);
         assert_eq!(fixture.metadata().await.snapshots().len(), 1 + usize::from(is_applied));
         assert_eq!(fixture.rows().await, sorted_lines(&readings(0..5, 20)));

@@ -1,25 +1,25 @@
 //! A lake with one table, in a temporary folder, behind a catalog that can be made to misbehave.
 
-use std::collections::VecDeque;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use arrow::array::RecordBatch;
-use async_trait::async_trait;
+use arrow::array::{Int64Array, RecordBatch, StringArray};
 use datafusion::physical_plan::collect;
-use futures::future::BoxFuture;
 use futures::stream;
 use icepilot_lake::{
-    Catalog, Change, Commit, DataFile, FileLayout, Lake, LakeError, LiveFile, Pointers, Scan, Sizing, SortKey,
-    SqlCatalog, Swap, SwapOutcome, Table, TableName, write_files,
+    Alteration, Catalog, Change, Command, Commit, Definition, Edit, FileLayout, Lake, LakeError, LiveFile, Outcome,
+    Scan, Sizing, SortKey, Table, TableName, Term, Transform, write_edits,
 };
-use icepilot_maintenance::{Plan, Resources, RewriteGroup, Rewritten, rewrite};
-use icepilot_store::OperationKind;
-use parking_lot::Mutex;
+use icepilot_maintenance::{Autonomy, Plan, Policy, Procedures, Resources, RewriteGroup, Rewritten, rewrite};
+use icepilot_store::{Operation, OperationKind, Store};
 use tokio_util::sync::CancellationToken;
 
+use crate::catalog::FaultyCatalog;
 use crate::data::sorted_lines;
+
+pub const LAYOUT: FileLayout =
+    FileLayout { target_bytes: u64::MAX, row_group_rows: 1_000, buffer_bytes: 1 << 30, threads: 2 };
 
 #[derive(Clone)]
 pub struct Fixture {
@@ -29,31 +29,13 @@ pub struct Fixture {
     pub name: TableName,
 }
 
-pub struct FaultyCatalog {
-    inner: SqlCatalog,
-    /// Each swap takes the next one.
-    pub faults: Mutex<VecDeque<Fault>>,
-    pub is_down: Mutex<bool>,
-}
-
-pub enum Fault {
-    /// Another writer's commit, which gets in just ahead of the swap.
-    Race(BoxFuture<'static, ()>),
-    LoseReply {
-        is_applied: bool,
-        stays_down: bool,
-    },
-}
-
 impl Fixture {
     /// A table with a file for each batch.
     pub async fn with(files: &[RecordBatch]) -> Self {
         let folder = Arc::new(tempfile::tempdir().unwrap());
-        let warehouse = format!("file://{}/warehouse", folder.path().display());
-        let inner = SqlCatalog::open("lake", &folder.path().join("catalog.db"), &warehouse).await.unwrap();
-        let catalog = Arc::new(FaultyCatalog { inner, faults: Mutex::default(), is_down: Mutex::default() });
-        let lake = Arc::new(Lake::new([(catalog.clone() as Arc<dyn Catalog>, Duration::ZERO)]));
-        let fixture = Self { folder, catalog, lake, name: TableName::new("lake", "iot", "readings") };
+        let catalog = FaultyCatalog::open("lake", folder.path()).await;
+        let fixture =
+            Self { folder, lake: lake_of([&catalog]), catalog, name: TableName::new("lake", "iot", "readings") };
         if !files.is_empty() {
             fixture.append(files).await;
         }
@@ -64,20 +46,45 @@ impl Fixture {
         self.lake.table(&self.name).await.unwrap()
     }
 
+    /// In one commit.
     pub async fn append(&self, files: &[RecordBatch]) {
-        let existing = self.lake.latest(&self.name).await.unwrap();
-        let base = existing.unwrap_or_else(|| self.lake.stage(&self.name, &files[0].schema()).unwrap());
-        let mut added = Vec::new();
+        let base = match self.lake.latest(&self.name).await.unwrap() {
+            Some(table) => table,
+            None => self.lake.define(&self.name, &Definition::of(&files[0].schema())).await.unwrap(),
+        };
+        let mut change = Change::nothing(&base);
         for rows in files {
-            added.push((base.sole_partition().unwrap(), write_file(&base, rows).await));
+            let next =
+                edit(&change.preview(), Command::Insert, Edit::Insert { rows: rows.clone(), row_ids: None }).await;
+            change = change.then(next);
         }
-        self.apply(Change { base, removed: Vec::new(), added, sort_order: Vec::new() }).await;
+        self.apply(change).await;
+    }
+
+    /// Deletes the first rows of the oldest file, in the table's write mode.
+    pub async fn delete_first(&self, rows: usize) {
+        let base = self.table().await;
+        let files = StringArray::from(vec![base.data_files()[0].location(); rows]);
+        let positions = Int64Array::from_iter_values(0..rows as i64);
+        self.apply(edit(&base, Command::Delete, Edit::Delete { files, positions }).await).await;
     }
 
     pub async fn remove_oldest_file(&self) {
         let base = self.table().await;
-        let removed = vec![base.data_files()[0].clone()];
-        self.apply(Change { base, removed, added: Vec::new(), sort_order: Vec::new() }).await;
+        self.apply(Change::rewrite(&base, vec![base.data_files()[0].clone()], Vec::new(), Vec::new())).await;
+    }
+
+    pub async fn merge_on_read(&self) {
+        self.alter(Alteration::SetProperties([("write.delete.mode".into(), "merge-on-read".into())].into())).await;
+    }
+
+    pub async fn partition_by(&self, column: &str) {
+        self.alter(Alteration::AddPartitionField { term: identity(column), name: None }).await;
+    }
+
+    pub async fn alter(&self, alteration: Alteration) {
+        let outcome = self.lake.alter(&*self.table().await, &[alteration]).await;
+        assert!(matches!(outcome, Outcome::Applied), "{outcome:?}");
     }
 
     /// Every row as text, in a canonical order.
@@ -86,9 +93,12 @@ impl Fixture {
         sorted_lines(&read(&table, table.data_files()).await)
     }
 
-    /// How many Parquet files are on disk, committed or not.
+    /// How many data and delete files are on disk, committed or not.
     pub fn stored_files(&self) -> usize {
-        self.path("warehouse/iot/readings/data").read_dir().unwrap().count()
+        fn count(path: &Path) -> usize {
+            path.read_dir().map_or(1, |entries| entries.map(|entry| count(&entry.unwrap().path())).sum())
+        }
+        count(&self.path("lake/iot/readings/data"))
     }
 
     pub fn path(&self, relative: &str) -> PathBuf {
@@ -99,15 +109,17 @@ impl Fixture {
         Resources { memory_bytes: 256 << 20, threads: 3, spill_dir: self.path("spill") }
     }
 
+    pub async fn procedures(&self, layout: Autonomy, check_every: Duration) -> (Procedures, Store) {
+        let store = Store::open(&self.path("store.db")).await.unwrap();
+        let policies = Arc::new(move |_: &TableName| Policy { layout, check_every, target_file_bytes: None });
+        (Procedures::new(self.lake.clone(), store.clone(), policies, self.resources()), store)
+    }
+
     /// A plan that rewrites every file.
     pub async fn plan(&self, sort_order: &[SortKey]) -> Plan {
         let table = self.table().await;
         Plan {
-            groups: table
-                .partitions()
-                .into_iter()
-                .map(|(partition, files)| RewriteGroup { partition, files })
-                .collect(),
+            groups: table.partitions().into_iter().map(|(_, files)| RewriteGroup { files }).collect(),
             kind: OperationKind::Compact,
             reason: String::new(),
             sort_order: sort_order.to_vec(),
@@ -131,10 +143,12 @@ impl Fixture {
     }
 }
 
-pub async fn write_file(table: &Table, rows: &RecordBatch) -> DataFile {
-    let layout = FileLayout { target_bytes: u64::MAX, row_group_rows: 1_000, buffer_bytes: 1 << 30, threads: 2 };
-    let rows = stream::iter([Ok::<_, LakeError>(rows.clone())]);
-    write_files(table, &table.sole_partition().unwrap(), layout, rows).await.unwrap().remove(0)
+pub fn lake_of<const N: usize>(catalogs: [&Arc<FaultyCatalog>; N]) -> Arc<Lake> {
+    Arc::new(Lake::new(catalogs.map(|catalog| (catalog.clone() as Arc<dyn Catalog>, Duration::ZERO))))
+}
+
+pub fn identity(column: &str) -> Term {
+    Term { path: vec![column.into()], transform: Transform::Identity }
 }
 
 /// In the order of the files, and of the rows in them.
@@ -143,44 +157,17 @@ pub async fn read(table: &Arc<Table>, files: &[Arc<LiveFile>]) -> Vec<RecordBatc
     collect(plan.unwrap(), Arc::default()).await.unwrap()
 }
 
-#[async_trait]
-impl Catalog for FaultyCatalog {
-    fn name(&self) -> &str {
-        self.inner.name()
-    }
-
-    fn warehouse(&self) -> &str {
-        self.inner.warehouse()
-    }
-
-    async fn pointers(&self) -> Result<Pointers, LakeError> {
-        if *self.is_down.lock() {
-            return Err(outage());
+pub async fn wait_for(store: &Store, condition: impl Fn(&[Operation]) -> bool) {
+    let poll = async {
+        while !condition(&store.operations().await.unwrap()) {
+            tokio::time::sleep(Duration::from_millis(10)).await;
         }
-        self.inner.pointers().await
-    }
-
-    async fn swap(&self, swaps: &[Swap]) -> Result<SwapOutcome, LakeError> {
-        let fault = self.faults.lock().pop_front();
-        match fault {
-            None => {}
-            Some(Fault::Race(other_writer)) => {
-                let later = std::mem::take(&mut *self.faults.lock());
-                other_writer.await;
-                *self.faults.lock() = later;
-            }
-            Some(Fault::LoseReply { is_applied, stays_down }) => {
-                if is_applied {
-                    self.inner.swap(swaps).await?;
-                }
-                *self.is_down.lock() = stays_down;
-                return Err(outage());
-            }
-        }
-        self.inner.swap(swaps).await
+    };
+    if tokio::time::timeout(Duration::from_secs(120), poll).await.is_err() {
+        panic!("stuck at {:#?}", store.operations().await);
     }
 }
 
-fn outage() -> LakeError {
-    LakeError::Catalog { catalog: "lake".into(), cause: "the connection was reset".into() }
+async fn edit(table: &Arc<Table>, command: Command, edit: Edit) -> Change {
+    write_edits(table, command, LAYOUT, stream::iter([Ok::<_, LakeError>(edit)])).await.unwrap()
 }

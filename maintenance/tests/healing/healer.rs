@@ -1,13 +1,11 @@
 //! The loop as a whole, from recorded queries to a new layout.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use chrono::Utc;
 use datafusion::prelude::{col, lit};
-use iceberg::spec::DataContentType;
 use icepilot_lake::{Scan, TableName, local_path};
-use icepilot_maintenance::{Autonomy, Healer, Policy, Workload};
+use icepilot_maintenance::{Autonomy, Healer, Workload};
 use icepilot_store::OperationStatus::{Failed, Interrupted, Succeeded, Suggested};
 use icepilot_store::{
     FilterColumn, FilterKind, Intent, Layout, Operation, OperationKind, OperationStatus, QueryLog, QueryRecord,
@@ -15,15 +13,15 @@ use icepilot_store::{
 };
 use tokio_util::sync::CancellationToken;
 
+use crate::catalog::{FaultyCatalog, State};
 use crate::data::{readings, sorted_lines};
-use crate::fixture::Fixture;
+use crate::fixture::{Fixture, lake_of, wait_for};
 
 const NEVER: Duration = Duration::MAX;
 
 async fn healer(fixture: &Fixture, layout: Autonomy, check_every: Duration) -> (Healer, Store) {
-    let store = Store::open(&fixture.path("store.db")).await.unwrap();
-    let policies = Arc::new(move |_: &TableName| Policy { layout, check_every, target_file_bytes: None });
-    (Healer::new(fixture.lake.clone(), store.clone(), policies, fixture.resources()), store)
+    let (procedures, store) = fixture.procedures(layout, check_every).await;
+    (Healer::new(procedures), store)
 }
 
 async fn check(healer: &Healer, fixture: &Fixture) -> Option<OperationStatus> {
@@ -64,17 +62,6 @@ async fn look_up(fixture: &Fixture, store: &Store, column: &str, queries: usize)
     (0..queries).for_each(|_| log.record(record.clone()));
     log.flush().await;
     volume.rows
-}
-
-async fn wait_for(store: &Store, condition: impl Fn(&[Operation]) -> bool) {
-    let poll = async {
-        while !condition(&store.operations().await.unwrap()) {
-            tokio::time::sleep(Duration::from_millis(10)).await;
-        }
-    };
-    if tokio::time::timeout(Duration::from_secs(120), poll).await.is_err() {
-        panic!("stuck at {:#?}", store.operations().await);
-    }
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -125,10 +112,21 @@ async fn autonomy_decides_what_a_check_does() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_table_that_cannot_be_written_is_left_alone() {
-    let fixture = Fixture::with(&readings(0..5, 10)).await;
-    fixture.add_delete_file(DataContentType::PositionDeletes).await;
-    assert_eq!(check(&healer(&fixture, Autonomy::Autonomous, NEVER).await.0, &fixture).await, None);
+async fn a_hung_catalog_holds_up_neither_another_nor_the_shutdown() {
+    let fixture = Fixture::with(&[]).await;
+    let hung = FaultyCatalog::open("hung", fixture.folder.path()).await;
+    *hung.state.lock() = State::Hung;
+    let fixture = Fixture { lake: lake_of([&hung, &fixture.catalog]), ..fixture };
+    let (healer, store) = healer(&fixture, Autonomy::ActAndReport, NEVER).await;
+    let shutdown = CancellationToken::new();
+    let running = tokio::spawn(healer.run(shutdown.clone()));
+    for round in 1..=2 {
+        fixture.append(&readings(0..5, 10)).await;
+        wait_for(&store, |operations| operations.iter().filter(|op| op.status == Succeeded).count() == round).await;
+    }
+    shutdown.cancel();
+    running.await.unwrap();
+    assert_eq!(*fixture.catalog.listings.lock(), 1, "a listing that isn't cheap waits for the policy");
 }
 
 #[tokio::test(flavor = "multi_thread")]

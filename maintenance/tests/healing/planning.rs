@@ -56,17 +56,19 @@ async fn only_tables_with_something_to_gain_get_a_plan() {
 async fn partitions_are_compacted_apart_and_not_sorted_on_their_own_column() {
     let at_site = |(site, rows): (i64, RecordBatch)| {
         let sites = Arc::new(Int64Array::from_value(site, rows.num_rows()));
-        (site, batch([("device", rows.column(0).clone()), ("site", sites), ("id", rows.column(2).clone())]))
+        batch([("device", rows.column(0).clone()), ("site", sites), ("id", rows.column(2).clone())])
     };
     let files: Vec<_> = [1, 2, 3].into_iter().cycle().zip(readings(5..19, 10)).map(at_site).collect();
-    let fixture = Fixture::with(&readings(0..5, 10)).await;
-    fixture.append_partitioned("site", &files).await;
+    let unpartitioned: Vec<_> = [4, 5].into_iter().cycle().zip(readings(0..5, 10)).map(at_site).collect();
+    let fixture = Fixture::with(&unpartitioned).await;
+    fixture.partition_by("site").await;
+    fixture.append(&files).await;
     let rows = fixture.rows().await;
 
     let plan = plan_after(&fixture, LARGE, 50, "site").await;
     assert_eq!(describe(plan.as_ref()), "compact [5, 5, 5] by []", "the third site has only four files");
     fixture.commit(fixture.rewrite(&plan.unwrap()).await).await;
     let health = Health::of(&*fixture.table().await, LARGE);
-    assert_eq!((health.status, health.partitions, health.data_files), (Status::Healthy, 4, 7));
+    assert_eq!((health.status, health.partitions, health.data_files), (Status::Healthy, 5, 8));
     assert_eq!(fixture.rows().await, rows);
 }

@@ -5,15 +5,15 @@ use std::sync::Arc;
 use arrow::array::{Array, Int64Array, RecordBatch, StringArray};
 use arrow::compute::{SortOptions, concat_batches, sort};
 use datafusion::common::ScalarValue;
-use iceberg::spec::{Datum, NestedField, Operation, PrimitiveLiteral, PrimitiveType};
-use icepilot_lake::{DataFile, LakeError, SortKey, Table, local_path};
+use iceberg::spec::{Datum, Operation, PrimitiveLiteral};
+use icepilot_lake::{Alteration, DataFile, LakeError, SortKey, Table, local_path};
 use icepilot_maintenance::{MaintenanceError, Plan, Resources, rewrite};
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 use tokio_util::sync::CancellationToken;
 
 use crate::data::{awkward, batch, lines, readings, sorted_lines};
-use crate::fixture::{Fixture, read};
+use crate::fixture::{Fixture, identity, read};
 
 #[tokio::test(flavor = "multi_thread")]
 async fn awkward_rows_survive_and_stay_within_their_bounds() {
@@ -73,23 +73,13 @@ async fn a_sort_far_over_the_memory_limit_spills() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn columns_are_rewritten_by_field_id() {
-    let rows = batch([("a", Arc::new(Int64Array::from(vec![1]))), ("b", Arc::new(StringArray::from(vec!["s"])))]);
-    let fixture = Fixture::with(&[rows]).await;
-    let column = |id, name: &str, kind: PrimitiveType| NestedField::optional(id, name, kind.into());
-    fixture.set_columns(vec![column(1, "c", PrimitiveType::Long), column(3, "b", PrimitiveType::String)]).await;
-    assert_eq!(fixture.rows().await, ["1|NULL"]);
-    fixture.commit(fixture.rewrite(&fixture.plan(&[SortKey::ascending("c")]).await).await).await;
-    assert_eq!(fixture.rows().await, ["1|NULL"]);
-}
-
-#[tokio::test(flavor = "multi_thread")]
 async fn files_partitioned_by_a_dropped_column_are_rewritten() {
     let row = |a: i64| batch([("a", Arc::new(Int64Array::from(vec![a]))), ("b", Arc::new(Int64Array::from(vec![7])))]);
     let fixture = Fixture::with(&[row(1)]).await;
-    fixture.append_partitioned("b", &[(7, row(2)), (7, row(3))]).await;
-    fixture.stop_partitioning().await;
-    fixture.set_columns(vec![NestedField::optional(1, "a", PrimitiveType::Long.into())]).await;
+    fixture.partition_by("b").await;
+    fixture.append(&[row(2), row(3)]).await;
+    fixture.alter(Alteration::DropPartitionField(identity("b"))).await;
+    fixture.alter(Alteration::DropColumn { path: vec!["b".into()], if_exists: false }).await;
     fixture.commit(fixture.rewrite(&fixture.plan(&[]).await).await).await;
     assert_eq!(fixture.rows().await, ["1", "2", "3"]);
 }

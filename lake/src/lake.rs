@@ -2,43 +2,38 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use arrow::datatypes::Schema;
-use iceberg::spec::{FormatVersion, PartitionSpec, SortOrder, TableMetadataBuilder};
+use futures::future::try_join_all;
+use iceberg::TableCreation;
 use moka::future::Cache;
-use tokio::sync::{Mutex, Notify};
+use parking_lot::Mutex;
+use tokio::sync::Notify;
 
-use crate::manifests::Manifests;
-use crate::scan::Footers;
-use crate::storage::Storage;
-use crate::{Catalog, LakeError, Pointers, Table, TableName, schema};
+use crate::commit::Queue;
+use crate::{Caches, Catalog, LakeError, Outcome, Table, TableCommit, TableName, Version};
 
 const TABLE_CACHE_BYTES: u64 = 256 << 20;
 
 pub struct Lake {
     catalogs: BTreeMap<String, Attached>,
-    tables: Cache<(TableName, String), Arc<Table>>,
-    pub(crate) storage: Storage,
-    manifests: Manifests,
-    footers: Footers,
-    committed: parking_lot::Mutex<BTreeSet<TableName>>,
+    /// By metadata location and uuid: a table that was dropped and made anew may have its files at the same places.
+    tables: Cache<(TableName, String, uuid::Uuid), Arc<Table>>,
+    caches: Caches,
+    pub(crate) queue: Queue,
+    committed: Mutex<BTreeSet<TableName>>,
     on_commit: Notify,
 }
 
 struct Attached {
     catalog: Arc<dyn Catalog>,
     refresh: Duration,
-    view: Mutex<Option<(Instant, Arc<Pointers>)>>,
 }
 
 impl Lake {
-    /// Each catalog comes with how long its pointers may be reused.
+    /// Each catalog comes with how long a change made elsewhere may go unseen.
     pub fn new(catalogs: impl IntoIterator<Item = (Arc<dyn Catalog>, Duration)>) -> Self {
-        let attach = |(catalog, refresh): (Arc<dyn Catalog>, _)| {
-            (catalog.name().to_owned(), Attached { catalog, refresh, view: Mutex::new(None) })
-        };
-        let storage = Storage::new();
+        let attach = |(catalog, refresh): (Arc<dyn Catalog>, _)| (catalog.name().into(), Attached { catalog, refresh });
         Self {
             catalogs: catalogs.into_iter().map(attach).collect(),
             tables: Cache::builder()
@@ -46,10 +41,9 @@ impl Lake {
                 .time_to_idle(Duration::from_secs(600))
                 .weigher(|_, table: &Arc<Table>| table.weight())
                 .build(),
-            manifests: Manifests::new(storage.clone()),
-            footers: Footers::new(storage.clone()),
-            storage,
-            committed: parking_lot::Mutex::default(),
+            caches: Caches::new(),
+            queue: Queue::default(),
+            committed: Mutex::default(),
             on_commit: Notify::new(),
         }
     }
@@ -63,8 +57,8 @@ impl Lake {
     }
 
     pub async fn table_names(&self, catalog: &str) -> Result<Vec<TableName>, LakeError> {
-        let attached = self.attached(catalog)?;
-        Ok(attached.pointers(attached.refresh).await?.keys().cloned().collect())
+        let Attached { catalog, refresh } = self.attached(catalog)?;
+        catalog.table_names(*refresh).await
     }
 
     pub async fn table(&self, name: &TableName) -> Result<Arc<Table>, LakeError> {
@@ -72,50 +66,43 @@ impl Lake {
         found.remove(name).ok_or_else(|| LakeError::NoSuchTable(name.clone()))
     }
 
-    /// Those of `names` that exist, all from one view of each catalog.
+    /// Those of `names` that exist, all from one view of each catalog. No other catalog is asked.
     pub async fn tables(&self, names: &[TableName]) -> Result<HashMap<TableName, Arc<Table>>, LakeError> {
-        let mut found = HashMap::new();
+        let mut loads = Vec::new();
         for (catalog, attached) in &self.catalogs {
-            let wanted: Vec<_> = names.iter().filter(|name| name.catalog == *catalog).collect();
-            if wanted.is_empty() {
-                continue;
-            }
-            let mut pointers = attached.pointers(attached.refresh).await?;
-            if wanted.iter().any(|name| !pointers.contains_key(name)) {
-                // It may have been created a moment ago.
-                pointers = attached.pointers(Duration::ZERO).await?;
-            }
-            for name in wanted {
-                if let Some(location) = pointers.get(name) {
-                    found.insert(name.clone(), self.load(name, location).await?);
-                }
+            let wanted: Vec<_> = names.iter().filter(|name| name.catalog == *catalog).cloned().collect();
+            if !wanted.is_empty() {
+                loads.push(self.load(attached.catalog.as_ref(), wanted, attached.refresh));
             }
         }
-        Ok(found)
+        Ok(try_join_all(loads).await?.into_iter().flatten().map(|table| (table.name().clone(), table)).collect())
     }
 
     /// The table as the catalog has it now, whatever `refresh` allows.
     pub async fn latest(&self, name: &TableName) -> Result<Option<Arc<Table>>, LakeError> {
-        match self.attached(&name.catalog)?.pointers(Duration::ZERO).await?.get(name) {
-            Some(location) => self.load(name, location).await.map(Some),
-            None => Ok(None),
-        }
+        Ok(self.load(self.catalog(&name.catalog)?, vec![name.clone()], Duration::ZERO).await?.pop())
     }
 
     /// An empty table that comes to exist with its first commit, so that a failed load leaves nothing behind.
-    pub fn stage(&self, name: &TableName, columns: &Schema) -> Result<Arc<Table>, LakeError> {
-        let is_plain = |part: &str| !part.is_empty() && !part.starts_with('.') && !part.contains(['/', '\\']);
-        if !is_plain(&name.namespace) || !is_plain(&name.table) {
-            return Err(LakeError::write(name, "a name can't be empty, start with a dot or hold a slash"));
+    pub async fn stage(&self, name: &TableName, creation: TableCreation) -> Result<Arc<Table>, LakeError> {
+        let version = self.catalog(&name.catalog)?.stage(name, creation).await?;
+        Ok(Arc::new(Table::load(name.clone(), &version, &self.caches).await?))
+    }
+
+    /// Applies all of `commits` or none. They must be to tables of one catalog.
+    pub async fn apply(&self, commits: &[TableCommit]) -> Outcome {
+        let Some(first) = commits.first() else { return Outcome::Applied };
+        if commits.iter().any(|commit| commit.table.catalog != first.table.catalog) {
+            return Outcome::Refused(LakeError::Invalid("the tables of one commit must share a catalog".into()));
         }
-        let location = format!("{}/{}/{}", self.catalog(&name.catalog)?.warehouse(), name.namespace, name.table);
-        let schema = schema::to_iceberg(name, columns)?;
-        let (spec, order) = (PartitionSpec::unpartition_spec(), SortOrder::unsorted_order());
-        let metadata = TableMetadataBuilder::new(schema, spec, order, location, FormatVersion::V2, HashMap::new())
-            .and_then(TableMetadataBuilder::build)
-            .map_err(|cause| LakeError::write(name, cause))?
-            .metadata;
-        Ok(Arc::new(Table::new(name.clone(), None, metadata, Vec::new(), self.footers.clone())))
+        let outcome = match self.catalog(&first.table.catalog) {
+            Ok(catalog) => catalog.commit(commits).await,
+            Err(error) => Outcome::Refused(error),
+        };
+        if matches!(outcome, Outcome::Applied | Outcome::Unknown(_)) {
+            self.announce_commit(commits.iter().map(|commit| commit.table.clone()));
+        }
+        outcome
     }
 
     /// Waits for a commit made through this lake, and returns the tables changed since the last call.
@@ -126,42 +113,33 @@ impl Lake {
         std::mem::take(&mut self.committed.lock())
     }
 
-    pub(crate) fn announce_commit(&self, tables: impl Iterator<Item = TableName>) {
+    /// For whoever commits to a catalog without [`Self::apply`].
+    pub fn announce_commit(&self, tables: impl IntoIterator<Item = TableName>) {
         self.committed.lock().extend(tables);
         self.on_commit.notify_one();
-    }
-
-    /// Makes the next reader ask the catalog.
-    pub(crate) async fn forget_pointers(&self, catalog: &str) {
-        if let Some(attached) = self.catalogs.get(catalog) {
-            *attached.view.lock().await = None;
-        }
     }
 
     fn attached(&self, catalog: &str) -> Result<&Attached, LakeError> {
         self.catalogs.get(catalog).ok_or_else(|| LakeError::NoSuchCatalog(catalog.into()))
     }
 
-    async fn load(&self, name: &TableName, location: &str) -> Result<Arc<Table>, LakeError> {
-        let read = async {
-            let metadata = self.storage.read_json(location).await?;
-            let manifests = self.manifests.of_current_snapshot(name, &metadata).await?;
-            Ok(Arc::new(Table::new(name.clone(), Some(location.into()), metadata, manifests, self.footers.clone())))
-        };
-        Ok(self.tables.try_get_with::<_, LakeError>((name.clone(), location.into()), Box::pin(read)).await?)
-    }
-}
-
-impl Attached {
-    async fn pointers(&self, max_age: Duration) -> Result<Arc<Pointers>, LakeError> {
-        let mut view = self.view.lock().await;
-        if let Some((read_at, pointers)) = &*view
-            && read_at.elapsed() < max_age
-        {
-            return Ok(pointers.clone());
+    async fn load(
+        &self,
+        catalog: &dyn Catalog,
+        names: Vec<TableName>,
+        max_age: Duration,
+    ) -> Result<Vec<Arc<Table>>, LakeError> {
+        let mut tables = Vec::new();
+        let versions = catalog.load(&names, max_age).await?;
+        for (name, version) in names.into_iter().zip(versions) {
+            tables.extend(version.map(|version| self.table_at(name, version)));
         }
-        let (read_at, pointers) = (Instant::now(), Arc::new(self.catalog.pointers().await?));
-        *view = Some((read_at, pointers.clone()));
-        Ok(pointers)
+        try_join_all(tables).await
+    }
+
+    async fn table_at(&self, name: TableName, version: Arc<Version>) -> Result<Arc<Table>, LakeError> {
+        let read = async { Box::pin(Table::load(name.clone(), &version, &self.caches)).await.map(Arc::new) };
+        let Some(location) = version.metadata_location.clone() else { return read.await };
+        Ok(self.tables.try_get_with((name.clone(), location, version.metadata.uuid()), read).await?)
     }
 }

@@ -1,4 +1,4 @@
-//! Probes and Prometheus metrics.
+//! The HTTP listener: probes, Prometheus metrics, and the served catalog.
 
 use std::io;
 use std::time::Duration;
@@ -7,6 +7,7 @@ use anyhow::Context;
 use axum::Router;
 use axum::http::{StatusCode, header};
 use axum::routing::get;
+use axum::serve::ListenerExt;
 use metrics_exporter_prometheus::{Matcher, PrometheusBuilder, PrometheusHandle};
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
@@ -22,12 +23,18 @@ pub fn install_metrics() -> anyhow::Result<PrometheusHandle> {
         .and_then(PrometheusBuilder::install_recorder)
         .context("could not set up metrics")?;
     metrics::describe_gauge!("icepilot_build_info", "Always 1, with the version as a label.");
+    metrics::describe_counter!("icepilot_scan_reports_total", "Scans that engines reported to the served catalog");
     metrics::gauge!("icepilot_build_info", "version" => env!("CARGO_PKG_VERSION")).set(1);
     Ok(handle)
 }
 
 /// Runs until it is dropped, so that `/readyz` can tell of a shutdown while the rest drains. Start it last.
-pub async fn serve(listener: TcpListener, metrics: PrometheusHandle, shutdown: CancellationToken) -> io::Result<()> {
+pub async fn serve(
+    listener: TcpListener,
+    metrics: PrometheusHandle,
+    catalog: Router,
+    shutdown: CancellationToken,
+) -> io::Result<()> {
     let ready = move || {
         let (stopping, ready) = ((StatusCode::SERVICE_UNAVAILABLE, "stopping\n"), (StatusCode::OK, "ready\n"));
         std::future::ready(if shutdown.is_cancelled() { stopping } else { ready })
@@ -40,7 +47,12 @@ pub async fn serve(listener: TcpListener, metrics: PrometheusHandle, shutdown: C
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(ready))
         .route("/metrics", get(render))
-        .fallback(async || (StatusCode::NOT_FOUND, "not found; try /healthz, /readyz or /metrics\n"));
+        .nest_service("/iceberg", catalog)
+        .fallback(async || {
+            (StatusCode::NOT_FOUND, "not found; try /healthz, /readyz, /metrics or /iceberg/v1/config\n")
+        });
+    // Otherwise a response's head and body can wait 40 ms for each other.
+    let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
     tokio::select! {
         outcome = axum::serve(listener, routes).into_future() => outcome,
         () = keep_up(metrics) => Ok(()),

@@ -1,5 +1,6 @@
 //! A running server: its listeners, its hold on `data_dir`, the healer, and the order in which they stop.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File, TryLockError};
 use std::io::ErrorKind;
 use std::net::SocketAddr;
@@ -10,7 +11,7 @@ use std::time::Duration;
 use anyhow::{Context, anyhow, bail};
 use futures::FutureExt;
 use icepilot_lake::{Lake, TableName};
-use icepilot_maintenance::{Healer, Resources};
+use icepilot_maintenance::{Healer, Procedures, Resources};
 use icepilot_protocols::{serve_flight, serve_postgres};
 use icepilot_store::{QueryLog, Store};
 use tokio::net::TcpListener;
@@ -22,10 +23,11 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::config::{Config, Listen};
 use crate::gateway::Gateway;
 use crate::signals::Signals;
-use crate::{catalogs, checkup, http};
+use crate::{catalogs, http, served};
 
 /// Within the 30 seconds that Kubernetes allows by default.
 const GRACE: Duration = Duration::from_secs(20);
+const MASK_CHECK_DEADLINE: Duration = Duration::from_secs(2);
 
 pub async fn serve(config: Config, cpu: &Handle) -> anyhow::Result<()> {
     let mut signals = Signals::listen()?;
@@ -48,7 +50,7 @@ pub struct Server {
     /// As bound, so never with port 0.
     pub addresses: Listen,
     config: Arc<Config>,
-    store: Store,
+    procedures: Procedures,
     shutdown: CancellationToken,
     /// Each runs until `shutdown`, and gives its name if it ends without an error.
     parts: JoinSet<anyhow::Result<&'static str>>,
@@ -74,7 +76,11 @@ impl Server {
         let store =
             Store::open(&store_path).await.with_context(|| format!("could not open {}", store_path.display()))?;
         let log = QueryLog::start(store.clone());
-        let gateway = Arc::new(Gateway::new(&config, lake.clone(), store.clone(), log.clone(), cpu.clone())?);
+        let config = Arc::new(config);
+        let procedures = procedures(config.clone(), lake.clone(), store.clone());
+        let gateway =
+            Arc::new(Gateway::new(&config, lake.clone(), store, log.clone(), procedures.clone(), cpu.clone())?);
+        let catalog = served::routes(config.clone(), gateway.clone(), lake.clone(), log.clone())?;
 
         let shutdown = CancellationToken::new();
         let mut parts = JoinSet::new();
@@ -83,31 +89,24 @@ impl Server {
             serve_flight(flight, gateway, shutdown.clone())
                 .map(|outcome| outcome.map(|()| "the flight listener").context("the flight listener failed")),
         );
-        let http = AbortOnDropHandle::new(tokio::spawn(http::serve(http, metrics, shutdown.clone())));
+        let http = AbortOnDropHandle::new(tokio::spawn(http::serve(http, metrics, catalog, shutdown.clone())));
         tracing::info!("listening for postgres on {}", addresses.postgres);
         tracing::info!("listening for flight on {}", addresses.flight);
         tracing::info!("listening for http on {}", addresses.http);
-        let config = Arc::new(config);
-        Ok(Self { lake, log, addresses, config, store, shutdown, parts, http, _lock: lock })
+        Ok(Self { lake, log, addresses, config, procedures, shutdown, parts, http, _lock: lock })
     }
 
     pub fn start_healing(&mut self) -> anyhow::Result<()> {
-        let config = self.config.clone();
-        let resources = Resources {
-            memory_bytes: config.maintenance.memory.as_u64().try_into().unwrap_or(usize::MAX),
-            threads: config.maintenance.threads.get(),
-            spill_dir: config.spill_dir(),
-        };
+        let threads = self.config.maintenance.threads.get();
         // A merge of spilled runs would start a thread for each, and the allocator keeps memory for every thread.
         let runtime = Builder::new_multi_thread()
             .thread_name("icepilot-heal")
-            .worker_threads(resources.threads)
-            .max_blocking_threads(2 * resources.threads)
+            .worker_threads(threads)
+            .max_blocking_threads(2 * threads)
             .enable_all()
             .build()
             .context("could not start the healer's threads")?;
-        let policies = Arc::new(move |table: &TableName| config.policy(table));
-        let healer = Healer::new(self.lake.clone(), self.store.clone(), policies, resources);
+        let healer = Healer::new(self.procedures.clone());
         let healing = runtime.spawn(healer.run(self.shutdown.clone()));
         self.parts
             .spawn_blocking(move || runtime.block_on(healing).map(|()| "the healer").context("the healer failed"));
@@ -144,6 +143,15 @@ impl Server {
     }
 }
 
+fn procedures(config: Arc<Config>, lake: Arc<Lake>, store: Store) -> Procedures {
+    let resources = Resources {
+        memory_bytes: config.maintenance.memory.as_u64().try_into().unwrap_or(usize::MAX),
+        threads: config.maintenance.threads.get(),
+        spill_dir: config.spill_dir(),
+    };
+    Procedures::new(lake, store, Arc::new(move |table: &TableName| config.policy(table)), resources)
+}
+
 async fn bind(protocol: &str, address: SocketAddr, taken: TakenPort) -> anyhow::Result<TcpListener> {
     let bound = match TcpListener::bind(address).await {
         Err(error) if error.kind() == ErrorKind::AddrInUse && taken == TakenPort::UseAnother => {
@@ -159,9 +167,16 @@ async fn bind(protocol: &str, address: SocketAddr, taken: TakenPort) -> anyhow::
 
 /// The table may be yet to come, so this can't be an error. But a typo would leave the real column open.
 async fn warn_of_idle_masks(config: &Config, lake: &Lake) {
-    let Ok(tables) = checkup::table_names(lake).await else { return };
+    // A catalog that is slow must not hold up the start, and one that is down says nothing of its tables.
+    let mut listings = BTreeMap::new();
     for (group, settings) in &config.groups {
         for masked in settings.guards.mask.keys() {
+            let catalog = &masked.table.catalog;
+            if !listings.contains_key(catalog) {
+                let listing = tokio::time::timeout(MASK_CHECK_DEADLINE, lake.table_names(catalog)).await;
+                listings.insert(catalog, listing.ok().and_then(Result::ok));
+            }
+            let Some(Some(tables)) = listings.get(catalog) else { continue };
             let name = masked.table.to_string();
             if !tables.iter().any(|table| table.to_string().eq_ignore_ascii_case(&name)) {
                 tracing::warn!("group \"{group}\" masks a column of \"{name}\", and there is no such table");

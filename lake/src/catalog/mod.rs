@@ -1,41 +1,109 @@
-//! Catalogs: where each table's current metadata file is, and the atomic step that changes it.
+//! Catalogs: what each table's current metadata is, and the atomic step that changes it.
 
+mod metadata;
+mod rest;
 mod sql;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
+use iceberg::spec::{SnapshotReference, TableMetadata};
+use iceberg::{TableCreation, TableRequirement, TableUpdate};
 
-use crate::{LakeError, TableName};
-pub use sql::SqlCatalog;
+use crate::{LakeError, Storage, TableName};
+pub use metadata::MetadataFile;
+pub use rest::*;
+pub use sql::{CommitFailure, Database, JsonCommit, SqlCatalog, is_within};
 
-/// The metadata location of every table in a catalog, as of one moment.
-pub type Pointers = BTreeMap<TableName, String>;
-
+/// Every call gives up within a bounded time, and none waits for a call to another catalog.
 #[async_trait]
 pub trait Catalog: Send + Sync {
     fn name(&self) -> &str;
 
-    /// The location under which new tables are created.
-    fn warehouse(&self) -> &str;
+    /// The location under which new tables are created, unless the catalog keeps that to itself.
+    fn warehouse(&self) -> Option<&str>;
 
-    async fn pointers(&self) -> Result<Pointers, LakeError>;
+    /// Only a `sql` catalog can be served to other programs.
+    fn as_sql(&self) -> Option<&SqlCatalog> {
+        None
+    }
 
-    /// Moves all of the pointers or none. An error means that the outcome is unknown.
-    async fn swap(&self, swaps: &[Swap]) -> Result<SwapOutcome, LakeError>;
+    /// Whether listing the tables costs so little that it can be done every few seconds.
+    fn lists_cheaply(&self) -> bool {
+        false
+    }
+
+    /// Nested ones too, with their levels joined by dots.
+    async fn namespaces(&self) -> Result<Vec<String>, LakeError>;
+
+    async fn has_namespace(&self, namespace: &str) -> Result<bool, LakeError>;
+
+    async fn create_namespace(&self, namespace: &str, properties: HashMap<String, String>) -> Result<(), LakeError>;
+
+    /// Only an empty one.
+    async fn drop_namespace(&self, namespace: &str) -> Result<(), LakeError>;
+
+    async fn table_names(&self, max_age: Duration) -> Result<Vec<TableName>, LakeError>;
+
+    /// One result per name, from one view where the catalog has such a thing.
+    ///
+    /// Changes made elsewhere may be missed for up to `max_age`. Its own are seen at once.
+    async fn load(&self, names: &[TableName], max_age: Duration) -> Result<Vec<Option<Arc<Version>>>, LakeError>;
+
+    /// Metadata of a table that comes to exist with a commit that has [`TableRequirement::NotExist`].
+    async fn stage(&self, name: &TableName, creation: TableCreation) -> Result<Version, LakeError>;
+
+    /// Applies all of `commits` or none. They are never sent again after an unknown outcome.
+    async fn commit(&self, commits: &[TableCommit]) -> Outcome;
+
+    async fn rename_table(&self, from: &TableName, to: &TableName) -> Result<(), LakeError>;
+
+    /// Never deletes files.
+    async fn drop_table(&self, name: &TableName) -> Result<(), LakeError>;
+}
+
+/// One metadata file, and the way to the files that it names.
+#[derive(Clone, Debug)]
+pub struct Version {
+    /// `None` until a staged table is committed.
+    pub metadata_location: Option<String>,
+    pub metadata: Arc<TableMetadata>,
+    /// Every branch and tag. `metadata` can't list them, and in format version 1 it knows only `main`.
+    pub refs: Arc<BTreeMap<String, SnapshotReference>>,
+    pub storage: Storage,
+}
+
+impl Version {
+    /// Reads table metadata in any spelling that the spec allows, or names what is wrong with it.
+    pub fn parse(
+        name: &TableName,
+        metadata_location: Option<String>,
+        json: &str,
+        storage: Storage,
+    ) -> Result<Self, LakeError> {
+        let model = metadata::Document::parse(json).and_then(|document| metadata::Model::of(&document));
+        let subject = || metadata_location.clone().unwrap_or_else(|| name.to_string());
+        model.map_err(|cause| LakeError::corrupt(&subject(), cause))?.version(name, metadata_location, storage)
+    }
 }
 
 #[derive(Clone, Debug)]
-pub struct Swap {
+pub struct TableCommit {
     pub table: TableName,
-    /// `None` creates the table, and its namespace if need be.
-    pub from: Option<String>,
-    pub to: String,
+    pub requirements: Vec<TableRequirement>,
+    pub updates: Vec<TableUpdate>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum SwapOutcome {
-    Swapped,
-    /// Another writer got there first, and nothing changed.
+#[derive(Debug)]
+#[must_use]
+pub enum Outcome {
+    Applied,
+    /// A requirement failed, and nothing changed. The commit may be rebuilt on the latest version.
     Stale,
+    /// Certainly not applied.
+    Refused(LakeError),
+    /// The catalog may have applied it, in which case the files that it names are live data.
+    Unknown(LakeError),
 }

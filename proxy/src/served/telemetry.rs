@@ -1,0 +1,63 @@
+//! A scan report as the record of a query, so that reads which bypass the proxy shape the layout too.
+
+use std::collections::BTreeMap;
+
+use iceberg::spec::TableMetadata;
+use icepilot_lake::TableName;
+use icepilot_protocols::iceberg::{Comparison, Reference, ScanReport};
+use icepilot_store::{FilterColumn, FilterKind, QueryRecord, QueryStatus, TableRead};
+
+use super::guard::Caller;
+
+const MAX_ENGINE_CHARACTERS: usize = 64;
+
+/// `None` for a scan that icepilot itself ran or asked for, which has its record already.
+pub fn record(caller: &Caller, name: &TableName, table: &TableMetadata, scan: ScanReport) -> Option<QueryRecord> {
+    if scan.engine.as_deref() == Some(env!("CARGO_PKG_NAME")) {
+        return None;
+    }
+    let filters = filters(table, &scan);
+    let columns: Vec<_> = filters.iter().map(|filter| filter.name.as_str()).collect();
+    let filtered = if columns.is_empty() { String::new() } else { format!(", filtered by {}", columns.join(", ")) };
+    let bytes = scan.bytes.unwrap_or_default();
+    metrics::counter!("icepilot_scan_reports_total").increment(1);
+    Some(QueryRecord {
+        started_at: chrono::Utc::now(),
+        user_name: caller.user.into(),
+        group_name: caller.group.into(),
+        protocol: "iceberg".into(),
+        sql: format!("-- scan of {name}{filtered}"),
+        engine: scan.engine.map(|name| name.chars().filter(|c| !c.is_control()).take(MAX_ENGINE_CHARACTERS).collect()),
+        reason: Some("reported to the catalog".into()),
+        status: QueryStatus::Ok,
+        sqlstate: None,
+        error: None,
+        duration_ms: scan.planning.as_secs_f64() * 1e3,
+        rows: 0,
+        files_scanned: scan.files,
+        bytes_scanned: bytes,
+        scans: vec![TableRead { table_name: name.to_string(), table_uuid: table.uuid().to_string(), bytes, filters }],
+    })
+}
+
+/// One per column. What names no column is left out, so none of a report's own text is kept.
+fn filters(table: &TableMetadata, scan: &ScanReport) -> Vec<FilterColumn> {
+    let schema = scan.schema_id.and_then(|id| table.schema_by_id(id)).unwrap_or_else(|| table.current_schema());
+    let mut by_id = BTreeMap::new();
+    for (reference, comparison) in &scan.filters {
+        let field = match reference {
+            Reference::Name(name) => schema.field_by_name(name).or_else(|| schema.field_by_name_case_insensitive(name)),
+            Reference::Id(id) => schema.field_by_id(*id),
+        };
+        let Some(field) = field else { continue };
+        by_id.entry(field.id).and_modify(|known| *known = *comparison.min(known)).or_insert(*comparison);
+    }
+    let filter = |(field_id, comparison)| {
+        let kind = match comparison {
+            Comparison::Equality => FilterKind::Equality,
+            Comparison::Range => FilterKind::Range,
+        };
+        Some(FilterColumn { field_id, name: schema.name_by_field_id(field_id)?.into(), kind })
+    };
+    by_id.into_iter().filter_map(filter).collect()
+}

@@ -1,41 +1,39 @@
-//! Commits: validate against the latest version, write new metadata, and swap the catalog's pointer.
+//! Commits: validate against the latest version, write manifests, and ask the catalog for a new snapshot.
 //!
-//! Each attempt rebuilds its metadata from the version it finds. When an outcome is unknown, nothing is deleted.
+//! Each attempt builds on the version that it finds. When an outcome is unknown, nothing is deleted or sent again.
 
-mod metadata;
+mod avro;
+mod change;
+mod delta;
+mod manifests;
+mod retry;
 mod snapshot;
+mod validate;
 
-use std::collections::HashSet;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use iceberg::spec::DataFile;
+use crate::{Lake, LakeError, Outcome, Table, TableName};
+pub use change::Change;
+pub(crate) use change::Edited;
+use retry::Backoff;
+pub(crate) use retry::Queue;
+pub use retry::back_off;
+use snapshot::Draft;
+use validate::validate;
 
-use crate::{Lake, LakeError, LiveFile, Partition, SortKey, Swap, SwapOutcome, Table, TableName};
-use snapshot::SnapshotWriter;
-
-const MAX_ATTEMPTS: u32 = 10;
-
-/// A new snapshot for the main branch of one table.
-#[derive(Debug)]
-pub struct Change {
-    /// The version that the change was planned on.
-    pub base: Arc<Table>,
-    /// With none the change is an `append`. Otherwise it is a `replace`, and `added` must hold the same rows.
-    pub removed: Vec<Arc<LiveFile>>,
-    pub added: Vec<(Partition, DataFile)>,
-    /// The order of the rows in `added`. Unless the table's declared order starts with it, it becomes that order.
-    pub sort_order: Vec<SortKey>,
-}
+/// The pauses before each look for a commit whose answer was lost. The catalog may still be working on it.
+const CHECK_AFTER: [Duration; 3] = [Duration::ZERO, Duration::from_millis(100), Duration::from_millis(500)];
 
 #[derive(Debug)]
 #[must_use]
 pub enum Commit {
-    /// With the new snapshot's id for each change.
+    /// With the id of each new snapshot. A change that changes nothing makes none.
     Applied(Vec<i64>),
-    /// Certainly not applied, so the added files can be deleted.
+    /// Certainly not applied, so the written files can be deleted.
     Rejected(Conflict),
-    /// The catalog may have applied it, in which case the added files are live data.
+    /// The catalog may have applied it, in which case the written files are live data.
     Unknown(LakeError),
 }
 
@@ -47,9 +45,15 @@ pub enum Conflict {
     TableExists(TableName),
     #[error("another writer removed \"{0}\" meanwhile")]
     FileRemoved(String),
-    #[error("another writer added deletes meanwhile")]
+    #[error("another writer deleted rows of the same files meanwhile")]
     DeletesAdded,
-    #[error("other writers won {MAX_ATTEMPTS} attempts in a row")]
+    #[error("another writer added rows that the statement may match meanwhile")]
+    RowsAdded,
+    #[error("another writer made column \"{0}\" required meanwhile")]
+    ColumnRequired(String),
+    #[error("another writer upgraded the table's format meanwhile")]
+    FormatUpgraded,
+    #[error("other writers won every attempt that \"commit.retry.num-retries\" allows")]
     Contended,
     #[error("the tables of one commit must share a catalog")]
     SeveralCatalogs,
@@ -58,83 +62,99 @@ pub enum Conflict {
 }
 
 impl Lake {
-    /// Applies all of `changes` or none. Not safe to cancel: the caller would lose the outcome.
+    /// Applies all of `changes`, one per table, or none. Not safe to cancel: the caller would lose the outcome.
     pub async fn commit(&self, changes: &[Change]) -> Commit {
-        let Some(catalog) = changes.first().map(|change| change.base.name().catalog.as_str()) else {
-            return Commit::Applied(Vec::new());
+        let is_needed = |change: &&Change| !change.is_empty() || change.base.metadata_location.is_none();
+        let needed: Vec<_> = changes.iter().filter(is_needed).collect();
+        let commit = match needed.first() {
+            None => Commit::Applied(Vec::new()),
+            Some(first) if needed.iter().any(|change| change.base.name().catalog != first.base.name().catalog) => {
+                Commit::Rejected(Conflict::SeveralCatalogs)
+            }
+            Some(first) => Box::pin(self.commit_in_turn(&needed, &first.base)).await,
         };
-        if changes.iter().any(|change| change.base.name().catalog != catalog) {
-            return Commit::Rejected(Conflict::SeveralCatalogs);
+        if matches!(commit, Commit::Applied(_)) {
+            for change in changes {
+                change.discard_superseded().await;
+            }
         }
-        let snapshot_ids: Vec<i64> = changes.iter().map(|_| rand::random_range(1..i64::MAX)).collect();
-        for attempt in 0..MAX_ATTEMPTS {
-            let mut written = Vec::new();
-            let conflict = match self.attempt(catalog, changes, &snapshot_ids, &mut written).await {
-                Ok(Ok(SwapOutcome::Swapped)) => return self.applied(catalog, changes, snapshot_ids).await,
-                Ok(Err(_)) if self.has_snapshot(changes[0].base.name(), snapshot_ids[0]).await => {
-                    return self.applied(catalog, changes, snapshot_ids).await;
-                }
-                Ok(Err(cause)) => return Commit::Unknown(cause),
-                Ok(Ok(SwapOutcome::Stale)) => None,
+        commit
+    }
+
+    async fn commit_in_turn(&self, changes: &[&Change], first: &Table) -> Commit {
+        let tables: BTreeSet<_> = changes.iter().map(|change| change.base.metadata.uuid()).collect();
+        if tables.len() < changes.len() {
+            return Commit::Rejected(
+                LakeError::Invalid("a commit cannot change a table under two names".into()).into(),
+            );
+        }
+        let _turn = self.queue.turn(tables).await;
+        let mut backoff = Backoff::of(first);
+        loop {
+            let mut drafts = Vec::new();
+            let outcome = self.attempt(changes, &mut drafts).await;
+            let applied = Commit::Applied(drafts.iter().filter_map(Draft::snapshot_id).collect());
+            let conflict = match outcome {
+                Ok(Outcome::Applied) => return applied,
+                Ok(Outcome::Unknown(_)) if self.has_landed(&drafts, &CHECK_AFTER).await => return applied,
+                Ok(Outcome::Unknown(cause)) => return Commit::Unknown(cause),
+                // A proxy on the way may have sent it twice, so that it lost to itself.
+                Ok(Outcome::Stale) if self.has_landed(&drafts, &[Duration::ZERO]).await => return applied,
+                Ok(Outcome::Stale) => None,
+                Ok(Outcome::Refused(cause)) => Some(cause.into()),
                 Err(conflict) => Some(conflict),
             };
-            for location in written {
-                self.storage.discard(&location).await;
+            for draft in drafts {
+                draft.discard().await;
             }
-            if let Some(conflict) = conflict {
-                return Commit::Rejected(conflict);
+            match conflict {
+                Some(conflict) => return Commit::Rejected(conflict),
+                None if backoff.pause().await => {}
+                None => return Commit::Rejected(Conflict::Contended),
             }
-            tokio::time::sleep(Duration::from_millis(rand::random_range(0..10 << attempt.min(7)))).await;
         }
-        Commit::Rejected(Conflict::Contended)
     }
 
-    /// The outer error means that the catalog was never asked, the inner one that its answer was lost.
-    async fn attempt(
-        &self,
-        catalog: &str,
-        changes: &[Change],
-        snapshot_ids: &[i64],
-        written: &mut Vec<String>,
-    ) -> Result<Result<SwapOutcome, LakeError>, Conflict> {
-        let mut swaps = Vec::new();
-        for (change, &snapshot_id) in changes.iter().zip(snapshot_ids) {
-            let current = validate(change, self.latest(change.base.name()).await?)?;
-            let writer = SnapshotWriter { storage: &self.storage, current: &current, change, snapshot_id, written };
-            let to = writer.write().await?;
-            swaps.push(Swap { table: current.name().clone(), from: current.metadata_location.clone(), to });
+    /// An error means that the catalog was never asked.
+    async fn attempt<'a>(&self, changes: &[&'a Change], drafts: &mut Vec<Draft<'a>>) -> Result<Outcome, Conflict> {
+        for change in changes {
+            drafts.push(Draft::new(change, validate(change, self.latest(change.base.name()).await?)?));
         }
-        Ok(self.catalog(catalog)?.swap(&swaps).await)
+        let mut commits = Vec::new();
+        for draft in drafts {
+            commits.extend(draft.write().await?);
+        }
+        Ok(if commits.is_empty() { Outcome::Applied } else { self.apply(&commits).await })
     }
 
-    async fn has_snapshot(&self, name: &TableName, snapshot_id: i64) -> bool {
-        matches!(self.latest(name).await, Ok(Some(table)) if table.metadata.snapshot_by_id(snapshot_id).is_some())
-    }
-
-    async fn applied(&self, catalog: &str, changes: &[Change], snapshot_ids: Vec<i64>) -> Commit {
-        self.forget_pointers(catalog).await;
-        self.announce_commit(changes.iter().map(|change| change.base.name().clone()));
-        Commit::Applied(snapshot_ids)
+    /// A commit is atomic, so one table tells for all.
+    async fn has_landed(&self, drafts: &[Draft<'_>], pauses: &[Duration]) -> bool {
+        let Some(draft) = drafts.iter().find(|draft| draft.has_effect()) else { return false };
+        for pause in pauses {
+            tokio::time::sleep(*pause).await;
+            let latest: Option<Arc<Table>> = self.latest(draft.name()).await.ok().flatten();
+            if latest.is_some_and(|latest| draft.is_in(&latest)) {
+                self.announce_commit(drafts.iter().map(|draft| draft.name().clone()));
+                return true;
+            }
+        }
+        false
     }
 }
 
-/// Returns the version to build on, unless something since `change.base` rules the change out.
-fn validate(change: &Change, latest: Option<Arc<Table>>) -> Result<Arc<Table>, Conflict> {
-    let base = &change.base;
-    let current = match (latest, &base.metadata_location) {
-        (None, None) => base.clone(),
-        (Some(_), None) => return Err(Conflict::TableExists(base.name().clone())),
-        (Some(latest), Some(_)) if latest.metadata.uuid() == base.metadata.uuid() => latest,
-        (_, Some(_)) => return Err(Conflict::TableGone(base.name().clone())),
-    };
-    // A rewrite copied rows as they were, so it would bring back any that were deleted since.
-    if !change.removed.is_empty() && !current.delete_files().is_empty() {
-        return Err(Conflict::DeletesAdded);
+impl Conflict {
+    /// Whether another writer was the cause, so that planning the change again may succeed.
+    pub fn is_race(&self) -> bool {
+        match self {
+            Self::TableGone(_)
+            | Self::TableExists(_)
+            | Self::FileRemoved(_)
+            | Self::DeletesAdded
+            | Self::RowsAdded
+            | Self::ColumnRequired(_)
+            | Self::FormatUpgraded
+            | Self::Contended => true,
+            Self::SeveralCatalogs | Self::Failed(_) => false,
+        }
     }
-    let live: HashSet<_> = current.data_files().iter().map(|file| file.location()).collect();
-    if let Some(file) = change.removed.iter().find(|file| !live.contains(file.location())) {
-        return Err(Conflict::FileRemoved(file.location().into()));
-    }
-    current.check_writable()?;
-    Ok(current)
 }

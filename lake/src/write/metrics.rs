@@ -1,49 +1,90 @@
-//! A data file's column metrics, from its Parquet footer: <https://iceberg.apache.org/spec/#data-file-fields>.
+//! A file's column metrics, mostly from its Parquet footer: <https://iceberg.apache.org/spec/#data-file-fields>.
 
 use std::collections::HashMap;
 
-use iceberg::spec::{DataFileBuilder, Datum, PrimitiveLiteral, PrimitiveType};
+use arrow::array::{Array, AsArray, RecordBatch};
+use arrow::datatypes::{DataType, Float32Type, Float64Type};
+use iceberg::spec::{DataFileBuilder, Datum, PrimitiveLiteral, PrimitiveType, Schema};
 use parquet::file::metadata::ParquetMetaData;
 use parquet::file::statistics::Statistics;
 
-use crate::{Column, Table};
+use super::conform::member;
+use super::file_schema::path_to;
+use crate::Table;
 
+/// By field id.
 pub(super) type NanCounts = HashMap<i32, u64>;
 
-#[derive(Default)]
-pub(super) struct Metrics {
-    sizes: HashMap<i32, u64>,
-    value_counts: HashMap<i32, u64>,
-    null_counts: HashMap<i32, u64>,
-    nan_counts: NanCounts,
-    lower: HashMap<i32, Datum>,
-    upper: HashMap<i32, Datum>,
+const DEFAULT_LENGTH: usize = 16;
+
+/// The fields that get counts or bounds, by id.
+///
+/// Those in lists and maps get only a size: Parquet's counts for them mix up NULL lists, empty lists and NULL elements.
+pub(super) struct Measured(HashMap<i32, Leaf>);
+
+struct Leaf {
+    path: Vec<usize>,
+    kind: PrimitiveType,
+    mode: Mode,
 }
 
-/// The table's `write.metadata.metrics.*` setting for a column.
+/// The table's `write.metadata.metrics.*` setting for a field.
 #[derive(Clone, Copy, PartialEq)]
-enum Mode {
+pub(super) enum Mode {
     None,
     Counts,
     Truncate(usize),
 }
 
-impl Metrics {
-    pub fn of(table: &Table, footer: &ParquetMetaData, nan_counts: NanCounts) -> iceberg::Result<Self> {
-        let mut metrics = Self::default();
-        let fields = table.metadata.current_schema().as_struct().fields();
-        for (leaf, (column, field)) in table.columns().iter().zip(fields).enumerate() {
-            let chunks = || footer.row_groups().iter().map(|group| group.column(leaf));
-            let (id, mode) = (column.leaf_id, Mode::of(table, column));
-            metrics.sizes.insert(id, chunks().map(|chunk| chunk.compressed_size() as u64).sum());
-            // Parquet's counts for a list mix up NULL lists, empty lists and NULL elements.
-            let Some(kind) = field.field_type.as_primitive_type().filter(|_| mode != Mode::None) else { continue };
-            metrics.value_counts.insert(id, chunks().map(|chunk| chunk.num_values() as u64).sum());
-            let null_count = chunks().map(|chunk| chunk.statistics()?.null_count_opt()).sum::<Option<u64>>();
-            metrics.null_counts.extend(null_count.map(|count| (id, count)));
-            metrics.nan_counts.extend(nan_counts.get_key_value(&id));
+impl Measured {
+    /// `mode_of` takes a field's dotted name.
+    pub fn new(schema: &Schema, mode_of: impl Fn(&str) -> Mode) -> Self {
+        let leaves = schema.field_id_to_fields().iter().filter_map(|(&id, field)| {
+            let kind = field.field_type.as_primitive_type()?.clone();
+            let (path, mode) = (path_to(schema.as_struct().fields(), id)?, mode_of(schema.name_by_field_id(id)?));
+            (mode != Mode::None).then_some((id, Leaf { path, kind, mode }))
+        });
+        Self(leaves.collect())
+    }
 
-            let Mode::Truncate(length) = mode else { continue };
+    /// Parquet cuts its statistics at 64 bytes, which is enough for the default length in any characters.
+    pub fn needs_whole_values(&self) -> bool {
+        self.0.values().any(|leaf| match (leaf.mode, &leaf.kind) {
+            (Mode::Truncate(length), PrimitiveType::String | PrimitiveType::Binary) => length > DEFAULT_LENGTH,
+            (_, kind) => matches!(kind, PrimitiveType::Fixed(65..)),
+        })
+    }
+
+    pub fn count_nan(&self, rows: &RecordBatch, counts: &mut NanCounts) {
+        for (id, leaf) in &self.0 {
+            let values = member(rows, &leaf.path);
+            let count = match values.data_type() {
+                DataType::Float32 => {
+                    values.as_primitive::<Float32Type>().iter().flatten().filter(|v| v.is_nan()).count()
+                }
+                DataType::Float64 => {
+                    values.as_primitive::<Float64Type>().iter().flatten().filter(|v| v.is_nan()).count()
+                }
+                _ => continue,
+            };
+            *counts.entry(*id).or_default() += count as u64;
+        }
+    }
+
+    pub fn describe(&self, footer: &ParquetMetaData, entry: &mut DataFileBuilder) -> iceberg::Result<()> {
+        let [mut sizes, mut value_counts, mut null_counts] = <[HashMap<i32, u64>; 3]>::default();
+        let [mut lower_bounds, mut upper_bounds] = <[HashMap<i32, Datum>; 2]>::default();
+        for (position, column) in footer.file_metadata().schema_descr().columns().iter().enumerate() {
+            let chunks = || footer.row_groups().iter().map(|group| group.column(position));
+            let id = column.self_type().get_basic_info().id();
+            sizes.insert(id, chunks().map(|chunk| chunk.compressed_size() as u64).sum());
+
+            let Some(Leaf { kind, mode, .. }) = self.0.get(&id) else { continue };
+            value_counts.insert(id, chunks().map(|chunk| chunk.num_values() as u64).sum());
+            let null_count = chunks().map(|chunk| chunk.statistics()?.null_count_opt()).sum::<Option<u64>>();
+            null_counts.extend(null_count.map(|count| (id, count)));
+
+            let Mode::Truncate(length) = *mode else { continue };
             let (mut lower, mut upper) = (Vec::new(), Vec::new());
             for statistics in chunks().filter_map(|chunk| chunk.statistics()) {
                 lower.extend(statistics.min_bytes_opt().map(|bytes| datum(statistics, bytes, kind)).transpose()?);
@@ -51,34 +92,28 @@ impl Metrics {
             }
             let lower = lower.into_iter().filter(|bound| !bound.is_nan()).reduce(|a, b| if b < a { b } else { a });
             let upper = upper.into_iter().filter(|bound| !bound.is_nan()).reduce(|a, b| if b > a { b } else { a });
-            metrics.lower.extend(lower.map(|bound| (id, truncate_lower(bound, length))));
-            metrics.upper.extend(upper.and_then(|bound| truncate_upper(bound, length)).map(|bound| (id, bound)));
+            lower_bounds.extend(lower.map(|bound| (id, truncate_lower(bound, length))));
+            upper_bounds.extend(upper.and_then(|bound| truncate_upper(bound, length)).map(|bound| (id, bound)));
         }
-        Ok(metrics)
-    }
-
-    pub fn describe(self, entry: &mut DataFileBuilder) {
-        entry
-            .column_sizes(self.sizes)
-            .value_counts(self.value_counts)
-            .null_value_counts(self.null_counts)
-            .nan_value_counts(self.nan_counts)
-            .lower_bounds(self.lower)
-            .upper_bounds(self.upper);
+        entry.column_sizes(sizes).value_counts(value_counts).null_value_counts(null_counts);
+        entry.lower_bounds(lower_bounds).upper_bounds(upper_bounds);
+        Ok(())
     }
 }
 
 impl Mode {
-    fn of(table: &Table, column: &Column) -> Self {
-        let own = table.property(&format!("write.metadata.metrics.column.{}", column.name));
+    pub const FULL: Self = Self::Truncate(usize::MAX);
+
+    pub fn of(table: &Table, name: &str) -> Self {
+        let own = table.property(&format!("write.metadata.metrics.column.{name}"));
         let setting = own.or(table.property("write.metadata.metrics.default")).unwrap_or_default().to_ascii_lowercase();
         match setting.as_str() {
             "none" => Self::None,
             "counts" => Self::Counts,
-            "full" => Self::Truncate(usize::MAX),
+            "full" => Self::FULL,
             other => {
                 let length = || other.strip_prefix("truncate(")?.strip_suffix(')')?.parse().ok();
-                Self::Truncate(length().unwrap_or(16))
+                Self::Truncate(length().unwrap_or(DEFAULT_LENGTH))
             }
         }
     }

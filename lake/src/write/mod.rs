@@ -1,185 +1,192 @@
-//! Writing data files. Row groups are encoded in parallel, and appended in order.
+//! Writing data and delete files. Nothing is visible until a commit names them.
+//!
+//! Rows are made to fit the table (`conform`), gathered by partition (`fanout`), sorted (`sort`), and encoded as row
+//! groups in parallel (`files`). Deleted rows become delete files, or are left out of a copy of their file (`removal`).
 
+mod conform;
+mod fanout;
+mod file_schema;
+mod files;
 mod metrics;
-mod row_groups;
+mod output;
+mod partitioner;
+mod puffin;
+mod removal;
+mod sort;
+mod spill;
+mod transform;
 
+use std::pin::pin;
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
-use arrow::datatypes::SchemaRef;
-use datafusion::common::runtime::SpawnedTask;
-use futures::{Stream, StreamExt};
-use iceberg::spec::{DataContentType, DataFile, DataFileBuilder, DataFileFormat};
-use object_store::buffered::BufWriter;
-use parquet::arrow::ArrowWriter;
-use parquet::arrow::arrow_writer::{ArrowRowGroupWriterFactory, ArrowWriterOptions};
-use parquet::basic::{Compression, GzipLevel, ZstdLevel};
-use parquet::errors::ParquetError;
-use parquet::file::properties::WriterProperties;
-use parquet::file::writer::SerializedFileWriter;
-use tokio::io::AsyncWriteExt;
-use uuid::Uuid;
+use arrow::array::{Array, ArrayRef, Int64Array, RecordBatch, StringArray};
+use futures::{Stream, TryStreamExt};
+use iceberg::spec::{DataFile, FormatVersion};
 
-use crate::{LakeError, Partition, Table};
+use crate::{Change, LakeError, Partition, Table};
+use fanout::Fanout;
+use file_schema::FileSchema;
 pub(crate) use metrics::successor;
-use metrics::{Metrics, NanCounts};
-use row_groups::Encoded;
+use output::Output;
+use removal::Removal;
+use sort::Order;
+pub(crate) use transform::transform;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "lowercase")]
+pub enum Command {
+    Insert,
+    Delete,
+    Update,
+    Merge,
+}
+
+#[derive(Debug)]
+pub enum Edit {
+    /// The table's columns in order, in types that cast to theirs. `row_ids` are the ids that updated rows keep.
+    Insert { rows: RecordBatch, row_ids: Option<Int64Array> },
+    /// Rows by their `_file` and `_pos`.
+    Delete { files: StringArray, positions: Int64Array },
+}
 
 #[derive(Clone, Copy, Debug)]
 pub struct FileLayout {
     /// A file ends with the row group that takes it past this size.
     pub target_bytes: u64,
     pub row_group_rows: usize,
-    /// Bounds the rows that wait to be encoded, across all threads.
+    /// Bounds the rows that wait to be encoded, across all threads. Sorting and partitioning may take as much again.
     pub buffer_bytes: usize,
     pub threads: usize,
 }
 
-/// Writes `rows`, which have the table's columns in order, as files of one partition.
-///
-/// Nothing is visible until a commit names the files. On an error they are deleted.
-pub async fn write_files<E: From<LakeError>>(
-    table: &Table,
-    partition: &Partition,
+/// Writes the files that carry out `edits`. On an error, or when the future is dropped, they are deleted.
+pub async fn write_edits<E: From<LakeError> + Send>(
+    table: &Arc<Table>,
+    command: Command,
     layout: FileLayout,
-    rows: impl Stream<Item = Result<RecordBatch, E>>,
-) -> Result<Vec<DataFile>, E> {
+    edits: impl Stream<Item = Result<Edit, E>> + Send,
+) -> Result<Change, E> {
     table.check_writable()?;
-    let schema = iceberg::arrow::schema_to_arrow_schema(table.metadata.current_schema());
-    let schema = Arc::new(schema.map_err(|cause| LakeError::write(table.name(), cause))?);
-    let mut writer = Writer { table, partition, schema, open: None, written: Vec::new() };
-    match writer.write_all(layout, rows).await {
-        Ok(()) => Ok(writer.written),
-        Err(error) => {
-            if let Some(mut open) = writer.open.take() {
-                // What can't be aborted is a staging file that no reader lists.
-                let _ = open.upload.abort().await;
+    let is_serializable = command.is_serializable(table)?;
+    let merges_on_read = command.merges_on_read(table)?;
+    // Files of new rows alone need no lineage columns: their values are inherited.
+    let has_lineage = command != Command::Insert && has_lineage(table);
+    let output = Output::new(table);
+    let write = Box::pin(async {
+        let mut rows = Fanout::new(&output, FileSchema::of_rows(table, has_lineage)?, Order::of(table), layout)?;
+        let mut removal = Removal::new(table);
+        let mut edits = pin!(edits);
+        while let Some(edit) = edits.try_next().await? {
+            match edit {
+                Edit::Insert { rows: batch, row_ids } => {
+                    let unassigned = || Int64Array::new_null(batch.num_rows());
+                    let mut columns = batch.columns().to_vec();
+                    if has_lineage {
+                        let lineage = [row_ids.unwrap_or_else(unassigned), unassigned()];
+                        columns.extend(lineage.map(|values| Arc::new(values) as ArrayRef));
+                    }
+                    rows.write(&columns).await?;
+                }
+                Edit::Delete { files, positions } => removal.note(&files, &positions)?,
             }
-            table.discard(&writer.written).await;
-            Err(error)
         }
-    }
+        let mut edited = match merges_on_read {
+            true => removal.write_deletes(&output, layout).await?,
+            false => removal.copy_survivors(&mut rows).await?,
+        };
+        edited.added.extend(rows.finish().await?);
+        Ok(Change::edit(table, edited, is_serializable))
+    });
+    let outcome = write.await;
+    output.settle(outcome).await
+}
+
+/// Writes rows that a compaction has read: the table's columns, then on version 3 their two lineage columns.
+///
+/// They keep their order within each partition of the current spec. Files are deleted as by [`write_edits`].
+pub async fn write_rewritten<E: From<LakeError> + Send>(
+    table: &Arc<Table>,
+    layout: FileLayout,
+    rows: impl Stream<Item = Result<RecordBatch, E>> + Send,
+) -> Result<Vec<(Partition, DataFile)>, E> {
+    table.check_writable()?;
+    let output = Output::new(table);
+    let write = Box::pin(async {
+        let mut fanout = Fanout::new(&output, FileSchema::of_rows(table, has_lineage(table))?, None, layout)?;
+        let mut rows = pin!(rows);
+        while let Some(batch) = rows.try_next().await? {
+            fanout.write(batch.columns()).await?;
+        }
+        Ok(fanout.finish().await?)
+    });
+    let outcome = write.await;
+    output.settle(outcome).await
 }
 
 impl Table {
     /// Deletes files that were written for this table and certainly never committed.
     pub async fn discard(&self, files: &[DataFile]) {
         for file in files {
-            self.footers.storage.discard(file.file_path()).await;
+            self.storage().discard(file.file_path()).await;
+        }
+    }
+
+    /// A numeric property. One that is malformed counts as unset, since these only tune.
+    pub(crate) fn setting(&self, key: &str) -> Option<u64> {
+        self.property(key)?.trim().parse().ok()
+    }
+}
+
+impl FileLayout {
+    pub fn of(table: &Table) -> Self {
+        Self {
+            target_bytes: table.setting("write.target-file-size-bytes").unwrap_or(512 << 20),
+            row_group_rows: table.setting("write.parquet.row-group-limit").unwrap_or(128 << 10) as usize,
+            buffer_bytes: 128 << 20,
+            threads: std::thread::available_parallelism().map_or(1, |threads| threads.get().min(8)),
         }
     }
 }
 
-struct Writer<'a> {
-    table: &'a Table,
-    partition: &'a Partition,
-    /// With field ids, and with the columns that Iceberg requires marked so.
-    schema: SchemaRef,
-    open: Option<OpenFile>,
-    written: Vec<DataFile>,
-}
+impl Command {
+    fn merges_on_read(self, table: &Table) -> Result<bool, LakeError> {
+        let chosen = self.choice(table, "mode", ["merge-on-read", "copy-on-write"])?;
+        Ok(chosen.unwrap_or(false) && table.metadata.format_version() > FormatVersion::V1)
+    }
 
-struct OpenFile {
-    location: String,
-    parquet: SerializedFileWriter<Vec<u8>>,
-    upload: BufWriter,
-    nan_counts: NanCounts,
-}
+    fn is_serializable(self, table: &Table) -> Result<bool, LakeError> {
+        Ok(self.choice(table, "isolation-level", ["serializable", "snapshot"])?.unwrap_or(self == Self::Merge))
+    }
 
-impl Writer<'_> {
-    async fn write_all<E: From<LakeError>>(
-        &mut self,
-        layout: FileLayout,
-        rows: impl Stream<Item = Result<RecordBatch, E>>,
-    ) -> Result<(), E> {
-        let name = self.table.name();
-        let factory = Arc::new(self.start_parquet().map_err(|cause| LakeError::write(name, cause))?.1);
-        let schema = self.schema.clone();
-        let encode = |group: Result<Vec<RecordBatch>, E>| {
-            let (factory, schema) = (factory.clone(), schema.clone());
-            let task = group.map(|group| SpawnedTask::spawn_blocking(move || Encoded::of(&factory, &schema, group)));
-            async move {
-                let encoded = task?.join().await.map_err(|cause| LakeError::write(name, cause))?;
-                Ok::<_, E>(encoded.map_err(|cause| LakeError::write(name, cause))?)
-            }
-        };
-        let group_bytes = layout.buffer_bytes / (layout.threads + 1);
-        let groups = row_groups::split(rows, layout.row_group_rows, group_bytes).map(encode).buffered(layout.threads);
-        let mut groups = std::pin::pin!(groups);
-        while let Some(group) = groups.next().await {
-            if self.append(group?).await? >= layout.target_bytes {
-                self.close().await?;
-            }
+    /// Whether `write.<command>.<setting>` is the first of its two values.
+    fn choice(self, table: &Table, setting: &str, [yes, no]: [&str; 2]) -> Result<Option<bool>, LakeError> {
+        let key = format!("write.{self}.{setting}");
+        match table.property(&key) {
+            None => Ok(None),
+            Some(value) if value.eq_ignore_ascii_case(yes) => Ok(Some(true)),
+            Some(value) if value.eq_ignore_ascii_case(no) => Ok(Some(false)),
+            Some(value) => Err(LakeError::Invalid(format!(
+                "property \"{key}\" of \"{}\" is \"{value}\", but must be \"{yes}\" or \"{no}\"",
+                table.name()
+            ))),
         }
-        Ok(self.close().await?)
     }
+}
 
-    /// Returns the size of the open file so far.
-    async fn append(&mut self, group: Encoded) -> Result<u64, LakeError> {
-        let name = self.table.name();
-        let file = match self.open.take() {
-            Some(file) => self.open.insert(file),
-            None => self.open.insert(self.create()?),
-        };
-        let append = || {
-            let mut row_group = file.parquet.next_row_group()?;
-            group.chunks.into_iter().try_for_each(|chunk| chunk.append_to_row_group(&mut row_group))?;
-            row_group.close()
-        };
-        append().map_err(|cause| LakeError::write(name, cause))?;
-        group.nan_counts.into_iter().for_each(|(id, count)| *file.nan_counts.entry(id).or_default() += count);
-        let bytes = std::mem::take(file.parquet.inner_mut());
-        file.upload.put(bytes.into()).await.map_err(|cause| LakeError::write(name, cause))?;
-        Ok(file.parquet.bytes_written() as u64)
-    }
+fn has_lineage(table: &Table) -> bool {
+    table.metadata.format_version() >= FormatVersion::V3
+}
 
-    fn create(&self) -> Result<OpenFile, LakeError> {
-        let default_folder = format!("{}/data", self.table.metadata.location().trim_end_matches('/'));
-        let folder = self.table.property("write.data.path").map_or(&*default_folder, |path| path.trim_end_matches('/'));
-        let location = format!("{folder}/{}.parquet", Uuid::now_v7());
-        let (parquet, _) = self.start_parquet().map_err(|cause| LakeError::write(self.table.name(), cause))?;
-        let upload = self.table.footers.storage.writer(&location)?;
-        Ok(OpenFile { location, parquet, upload, nan_counts: NanCounts::new() })
-    }
+/// The bytes of a batch's own rows, whatever larger buffers it is a slice of.
+fn bytes_of(batch: &RecordBatch) -> usize {
+    batch.columns().iter().filter_map(|column| column.to_data().get_slice_memory_size().ok()).sum()
+}
 
-    async fn close(&mut self) -> Result<(), LakeError> {
-        let Some(mut file) = self.open.take() else { return Ok(()) };
-        let failed = |cause: &dyn ToString| LakeError::write(self.table.name(), cause.to_string());
-        let footer = file.parquet.finish().map_err(|cause| failed(&cause))?;
-        let metrics = Metrics::of(self.table, &footer, file.nan_counts).map_err(|cause| failed(&cause))?;
-        let tail = std::mem::take(file.parquet.inner_mut());
-        file.upload.put(tail.into()).await.map_err(|cause| failed(&cause))?;
-        file.upload.shutdown().await.map_err(|cause| failed(&cause))?;
-
-        let start_of = |group: &parquet::file::metadata::RowGroupMetaData| group.column(0).byte_range().0 as i64;
-        let mut entry = DataFileBuilder::default();
-        entry
-            .content(DataContentType::Data)
-            .file_path(file.location.clone())
-            .file_format(DataFileFormat::Parquet)
-            .partition_spec_id(self.partition.spec_id)
-            .partition(self.partition.values.clone())
-            .record_count(footer.file_metadata().num_rows() as u64)
-            .file_size_in_bytes(file.parquet.bytes_written() as u64)
-            .split_offsets(Some(footer.row_groups().iter().map(start_of).collect()));
-        metrics.describe(&mut entry);
-        self.written.push(entry.build().map_err(|cause| LakeError::write(self.table.name(), cause))?);
-        self.table.footers.storage.sync(&file.location).await
-    }
-
-    fn start_parquet(&self) -> Result<(SerializedFileWriter<Vec<u8>>, ArrowRowGroupWriterFactory), ParquetError> {
-        let codec = self.table.property("write.parquet.compression-codec").map(str::to_ascii_lowercase);
-        let compression = match codec.as_deref() {
-            Some("snappy") => Compression::SNAPPY,
-            Some("gzip") => Compression::GZIP(GzipLevel::default()),
-            Some("lz4" | "lz4_raw") => Compression::LZ4_RAW,
-            Some("uncompressed") => Compression::UNCOMPRESSED,
-            _ => Compression::ZSTD(ZstdLevel::default()),
-        };
-        // In small row groups a column of distinct values would otherwise be stored as a dictionary and its indexes.
-        let properties =
-            WriterProperties::builder().set_compression(compression).set_dictionary_page_size_limit(64 << 10).build();
-        let options = ArrowWriterOptions::new().with_properties(properties).with_skip_arrow_metadata(true);
-        ArrowWriter::try_new_with_options(Vec::new(), self.schema.clone(), options)?.into_serialized_writer()
-    }
+/// Runs work that computes or blocks away from the runtime's own threads.
+async fn blocking<T: Send + 'static>(
+    table: &Table,
+    work: impl FnOnce() -> Result<T, arrow::error::ArrowError> + Send + 'static,
+) -> Result<T, LakeError> {
+    let outcome = tokio::task::spawn_blocking(work).await.map_err(|cause| LakeError::write(table.name(), cause))?;
+    outcome.map_err(|cause| LakeError::write(table.name(), cause))
 }

@@ -1,0 +1,162 @@
+//! What a statement, a transaction or a compaction does to one table, as a plain value.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use iceberg::spec::{DataContentType, DataFile};
+
+use super::delta::{Delta, identity};
+use crate::{LiveFile, Partition, Scan, SortKey, Table};
+
+/// A new snapshot for the main branch of one table.
+#[derive(Clone, Debug)]
+pub struct Change {
+    pub(super) base: Arc<Table>,
+    pub(super) kind: Kind,
+    /// Data and delete files.
+    pub(super) added: Vec<(Partition, DataFile)>,
+    /// Data and delete files of `base`.
+    pub(super) removed: Vec<Arc<LiveFile>>,
+    /// Data files of `base` whose rows were copied or deleted, so that nobody else may have changed them.
+    pub(super) changed: Vec<Arc<LiveFile>>,
+    /// Scans that must not match rows added meanwhile.
+    pub(super) reads: Vec<Scan>,
+    is_serializable: bool,
+    /// Written for it, and then removed by a later step.
+    superseded: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Kind {
+    Edit,
+    /// Removes whatever is there at commit, before adding its own files.
+    Truncate,
+    /// The same rows in other files, in this order. Unless the table's order starts with it, it becomes that order.
+    Rewrite(Vec<SortKey>),
+}
+
+/// The files of an edit, as in [`Change`].
+#[derive(Default)]
+pub(crate) struct Edited {
+    pub added: Vec<(Partition, DataFile)>,
+    pub removed: Vec<Arc<LiveFile>>,
+    pub changed: Vec<Arc<LiveFile>>,
+}
+
+impl Change {
+    /// Committing it creates a staged table, and otherwise does nothing.
+    pub fn nothing(base: &Arc<Table>) -> Self {
+        Self::edit(base, Edited::default(), false)
+    }
+
+    pub fn truncate(base: &Arc<Table>) -> Self {
+        Self { kind: Kind::Truncate, ..Self::nothing(base) }
+    }
+
+    /// `added` must hold the live rows of the data files in `removed`. Deletes that apply to nothing else go with them.
+    pub fn rewrite(
+        base: &Arc<Table>,
+        mut removed: Vec<Arc<LiveFile>>,
+        added: Vec<(Partition, DataFile)>,
+        sort_order: Vec<SortKey>,
+    ) -> Self {
+        removed.retain(|file| file.data.content_type() == DataContentType::Data);
+        let edited = Edited { added, changed: removed.clone(), removed };
+        Self { kind: Kind::Rewrite(sort_order), ..Self::edit(base, edited, false) }
+    }
+
+    pub(crate) fn edit(base: &Arc<Table>, Edited { added, removed, changed }: Edited, is_serializable: bool) -> Self {
+        let (reads, superseded) = Default::default();
+        Self { base: base.clone(), kind: Kind::Edit, added, removed, changed, reads, is_serializable, superseded }
+    }
+
+    /// Gives the statement's scans of this table. They matter only where its isolation level is serializable.
+    pub fn having_read(mut self, scans: Vec<Scan>) -> Self {
+        if self.is_serializable {
+            self.reads.extend(scans);
+        }
+        self
+    }
+
+    /// What the table would be.
+    pub fn preview(&self) -> Arc<Table> {
+        if self.is_empty() {
+            return self.base.clone();
+        }
+        Arc::new(self.base.with_files(Delta::of(self, &self.base).applied_to(&self.base)))
+    }
+
+    /// Both as one snapshot. `next` was planned on [`Self::preview`], or only appends.
+    pub fn then(mut self, next: Change) -> Self {
+        let own: HashSet<_> = self.added.iter().map(|(_, file)| file.file_path().to_owned()).collect();
+        let gone: HashSet<_> = next.removed.iter().map(|file| identity(&file.data)).collect();
+        let is_superseded = |(_, file): &mut (Partition, DataFile)| {
+            let is_about_gone = file.referenced_data_file().is_some_and(|path| gone.contains(&(path.as_str(), None)));
+            next.kind == Kind::Truncate || gone.contains(&identity(file)) || is_about_gone
+        };
+        self.superseded.extend(self.added.extract_if(.., is_superseded).map(|(_, file)| file.file_path().to_owned()));
+        self.superseded.extend(next.superseded);
+        self.added.extend(next.added);
+        self.reads.extend(next.reads);
+        if next.kind == Kind::Truncate {
+            return Self { kind: Kind::Truncate, removed: Vec::new(), changed: Vec::new(), ..self };
+        }
+        let is_of_base = |file: &Arc<LiveFile>| !own.contains(file.location());
+        self.removed.extend(next.removed.into_iter().filter(is_of_base));
+        self.changed.extend(next.changed.into_iter().filter(is_of_base));
+        // Only rewrites alone may claim to change no rows, and then only of one order.
+        if matches!(self.kind, Kind::Rewrite(_)) && self.kind != next.kind {
+            self.kind = Kind::Edit;
+        }
+        self
+    }
+
+    /// The version that it was planned on.
+    pub fn base(&self) -> &Arc<Table> {
+        &self.base
+    }
+
+    /// Whether it certainly changes no file.
+    pub fn is_empty(&self) -> bool {
+        self.kind == Kind::Edit && self.added.is_empty() && self.removed.is_empty()
+    }
+
+    /// The number of data files that it adds.
+    pub fn added_files(&self) -> usize {
+        self.added_data().count()
+    }
+
+    /// The rows in those files.
+    pub fn added_rows(&self) -> u64 {
+        self.added_data().map(DataFile::record_count).sum()
+    }
+
+    /// Every file written for it, superseded ones too.
+    pub fn written(&self) -> Vec<String> {
+        let added = self.added.iter().map(|(_, file)| file.file_path().to_owned());
+        let mut written: Vec<_> = added.chain(self.superseded.iter().cloned()).collect();
+        written.sort();
+        written.dedup();
+        written
+    }
+
+    /// Deletes [`Self::written`], which is right only if it was certainly never committed.
+    pub async fn discard(&self) {
+        self.base.storage().discard_all(self.written()).await;
+    }
+
+    /// A Puffin file stays for as long as one of its vectors does.
+    pub(super) async fn discard_superseded(&self) {
+        let live: HashSet<_> = self.added.iter().map(|(_, file)| file.file_path()).collect();
+        let unused = self.superseded.iter().filter(|location| !live.contains(location.as_str()));
+        self.base.storage().discard_all(unused.cloned().collect()).await;
+    }
+
+    pub(super) fn added_data(&self) -> impl Iterator<Item = &DataFile> {
+        self.added.iter().map(|(_, file)| file).filter(|file| file.content_type() == DataContentType::Data)
+    }
+
+    pub(super) fn is_rewrite(&self) -> bool {
+        matches!(self.kind, Kind::Rewrite(_))
+    }
+}

@@ -1,0 +1,141 @@
+//! What other writers may not have done since a change was planned. One check per conflict.
+//!
+//! The checks compare the two versions' live files. So they hold across rollbacks, and need no snapshot in between.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use iceberg::spec::{FormatVersion, NestedFieldRef, Operation, SnapshotRef, Type};
+
+use super::delta::{identities, identity, is_by_value};
+use crate::{Change, Conflict, LiveFile, Table};
+
+/// Returns the version to build on.
+pub(super) fn validate(change: &Change, latest: Option<Arc<Table>>) -> Result<Arc<Table>, Conflict> {
+    let base = &change.base;
+    let current = match (latest, &base.metadata_location) {
+        (None, None) => return Ok(base.clone()),
+        (Some(_), None) => return Err(Conflict::TableExists(base.name().clone())),
+        (Some(latest), Some(_)) if !is_replaced(base, &latest) => latest,
+        (_, Some(_)) => return Err(Conflict::TableGone(base.name().clone())),
+    };
+    if current.metadata_location != base.metadata_location {
+        same_format(change, &current)?;
+        no_column_made_required(change, current.metadata.current_schema().as_struct().fields())?;
+        changed_files_are_live(change, &current)?;
+        same_deletes_on_changed_files(change, &current)?;
+        no_equality_deletes_on_moved_rows(change, &current)?;
+        no_matching_rows_added(change, &current)?;
+    }
+    Ok(current)
+}
+
+/// `REPLACE TABLE` keeps the UUID, but starts a new history.
+fn is_replaced(base: &Table, latest: &Table) -> bool {
+    let is_new_root = |snapshot: &&SnapshotRef| {
+        snapshot.parent_snapshot_id().is_none() && base.metadata.snapshot_by_id(snapshot.snapshot_id()).is_none()
+    };
+    let starts_anew =
+        || latest.snapshot_id().is_none() || snapshots_since(base, latest).last().is_some_and(is_new_root);
+    latest.metadata.uuid() != base.metadata.uuid() || base.snapshot_id().is_some() && starts_anew()
+}
+
+/// Data files of new rows suit every version. Deletes and copied rows were written for one.
+fn same_format(change: &Change, current: &Table) -> Result<(), Conflict> {
+    let is_upgraded = current.metadata.format_version() != change.base.metadata.format_version();
+    let depends_on_rows = !change.changed.is_empty() || !change.reads.is_empty();
+    if is_upgraded && depends_on_rows { Err(Conflict::FormatUpgraded) } else { Ok(()) }
+}
+
+fn no_column_made_required(change: &Change, fields: &[NestedFieldRef]) -> Result<(), Conflict> {
+    for field in fields {
+        let before = change.base.metadata.current_schema().field_by_id(field.id);
+        let was_filled = before.map_or(field.initial_default.is_some(), |before| before.required);
+        let may_be_null = || change.added_data().any(|file| file.null_value_counts().get(&field.id) != Some(&0));
+        if field.required && !was_filled && may_be_null() {
+            return Err(Conflict::ColumnRequired(field.name.clone()));
+        }
+        let children = match field.field_type.as_ref() {
+            _ if before.is_none() => continue,
+            Type::Struct(members) => members.fields().to_vec(),
+            Type::List(list) => vec![list.element_field.clone()],
+            Type::Map(map) => vec![map.key_field.clone(), map.value_field.clone()],
+            Type::Primitive(_) | Type::Variant(_) => continue,
+        };
+        no_column_made_required(change, &children)?;
+    }
+    Ok(())
+}
+
+fn changed_files_are_live(change: &Change, current: &Table) -> Result<(), Conflict> {
+    if change.changed.is_empty() {
+        return Ok(());
+    }
+    let live: HashMap<_, _> = current.data_files().iter().map(|file| (file.location(), file)).collect();
+    change.changed.iter().try_for_each(|file| match live.get(file.location()) {
+        None => Err(Conflict::FileRemoved(file.location().into())),
+        // The first commit after an upgrade gave its rows ids, which our copies of them lack.
+        Some(live) if live.first_row_id != file.first_row_id => Err(Conflict::FormatUpgraded),
+        Some(_) => Ok(()),
+    })
+}
+
+/// Rows were read under the deletes of the base version. A rewrite can bear new equality deletes, which go on applying.
+fn same_deletes_on_changed_files(change: &Change, current: &Table) -> Result<(), Conflict> {
+    for file in &change.changed {
+        let (before, now) = (change.base.deletes_of(file), current.deletes_of(file));
+        let (known, still_there) = (identities(&before), identities(&now));
+        let is_borne = |deletes: &Arc<LiveFile>| {
+            known.contains(&identity(&deletes.data)) || change.is_rewrite() && is_by_value(deletes)
+        };
+        if !now.iter().all(is_borne) || !known.is_subset(&still_there) {
+            return Err(Conflict::DeletesAdded);
+        }
+    }
+    Ok(())
+}
+
+/// An equality delete is scoped by partition, so rows that change theirs would escape it or fall under it.
+fn no_equality_deletes_on_moved_rows(change: &Change, current: &Table) -> Result<(), Conflict> {
+    if !change.is_rewrite() || change.added.is_empty() {
+        return Ok(());
+    }
+    let from: HashSet<_> = change.removed.iter().map(|file| file.partition()).collect();
+    let to: HashSet<_> = change.added.iter().map(|(partition, _)| partition.clone()).collect();
+    let known = identities(change.base.delete_files());
+    let is_new = |deletes: &Arc<LiveFile>| is_by_value(deletes) && !known.contains(&identity(&deletes.data));
+    if from != to && current.delete_files().iter().any(is_new) { Err(Conflict::DeletesAdded) } else { Ok(()) }
+}
+
+fn no_matching_rows_added(change: &Change, current: &Arc<Table>) -> Result<(), Conflict> {
+    if change.reads.is_empty() {
+        return Ok(());
+    }
+    // A compaction's files hold only old rows if they are as old as the base, or if no rows were added before them.
+    let base = &change.base;
+    let since = snapshots_since(base, current);
+    let is_whole = since.last().is_some_and(|oldest| oldest.parent_snapshot_id() == base.snapshot_id());
+    let adds_no_rows =
+        |snapshot: &&&SnapshotRef| matches!(snapshot.summary().operation, Operation::Replace | Operation::Delete);
+    let harmless: HashSet<_> =
+        since.iter().rev().take_while(adds_no_rows).map(|snapshot| snapshot.snapshot_id()).collect();
+    let base_number = base.metadata.current_snapshot().map(|snapshot| snapshot.sequence_number());
+    let holds_old_rows = |file: &LiveFile| {
+        is_whole
+            && (harmless.contains(&file.snapshot_id)
+                || current.metadata.format_version() > FormatVersion::V1 && Some(file.sequence_number) <= base_number)
+    };
+    let known = identities(base.data_files());
+    let is_new = |file: &&Arc<LiveFile>| !known.contains(&identity(&file.data)) && !holds_old_rows(file);
+    let new: Vec<_> = current.data_files().iter().filter(is_new).cloned().collect();
+    let matches = !new.is_empty() && change.reads.iter().any(|scan| scan.may_match(current, &new));
+    if matches { Err(Conflict::RowsAdded) } else { Ok(()) }
+}
+
+/// Newest first, back to the base's snapshot or as far as history goes.
+fn snapshots_since<'a>(base: &Table, current: &'a Table) -> Vec<&'a SnapshotRef> {
+    let metadata = &current.metadata;
+    let parent = |snapshot: &&'a SnapshotRef| metadata.snapshot_by_id(snapshot.parent_snapshot_id()?);
+    let ancestors = std::iter::successors(metadata.current_snapshot(), parent).take(metadata.snapshots().len());
+    ancestors.take_while(|snapshot| Some(snapshot.snapshot_id()) != base.snapshot_id()).collect()
+}

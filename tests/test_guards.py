@@ -22,6 +22,9 @@ read_only = true
 "lake.crm.people.born" = "null"
 "lake.crm.leads.email" = "hash"
 
+[groups.writers.guards.mask]
+"lake.crm.people.email" = "hash"
+
 [groups.frugal.guards]
 max_scan = "100KiB"
 
@@ -34,8 +37,10 @@ ana = { password = "${ANA_PASSWORD}", group = "agents" }
 boss = { password = "boss-secret", group = "agents", admin = true }
 fred = { password = "fred-secret", group = "frugal" }
 dora = { password = "dora-secret", group = "ducks" }
+wendy = { password = "wendy-secret", group = "writers" }
 """
 ROOT, ANA, BOSS, FRED, DORA = (Login(name, f"{name}-secret") for name in ("root", "ana", "boss", "fred", "dora"))
+WENDY = Login("wendy", "wendy-secret")
 ENVIRONMENT = {"ANA_PASSWORD": ANA.password}
 EMAILS = ["ann@example.com", "bob@example.com", None, "ann@example.com", "cy@example.com", "di@example.com"]
 
@@ -241,3 +246,37 @@ def test_a_mask_that_names_no_table_is_warned_of(lake, tmp_path):
     guards = '[groups.default.guards]\nmask = { "lake.shop.custmers.email" = "hash" }\n'
     with serve(tmp_path, lake.config() + guards) as server:
         assert '"lake.shop.custmers", and there is no such table' in server.process.output()
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "UPDATE crm.people SET id = length(email)",
+        "DELETE FROM crm.people WHERE email LIKE 'a%'",
+        "MERGE INTO crm.people p USING crm.leads l ON l.email = p.email WHEN MATCHED THEN DELETE",
+        "TRUNCATE crm.people",
+        "DROP TABLE crm.people",
+        "DROP SCHEMA crm CASCADE",
+        "ALTER TABLE crm.people ADD PARTITION FIELD email",
+        "ALTER TABLE crm.people RENAME TO unmasked",
+        "CALL system.rewrite_data_files('crm.people', where => 'email < ''b''', dry_run => true)",
+        'SELECT * FROM crm."people$files"',
+        "SELECT * FROM lake.crm.people.partitions",
+        'SELECT * FROM crm."people$manifests"',
+        "CREATE TABLE crm.elsewhere (n int) WITH ('write.data.path' = '/tmp')",
+    ],
+)
+def test_a_writer_cannot_reach_past_its_masks(server, sql):
+    with server.client(login=WENDY) as writer:
+        writer.refusal(sql, "42501")
+        assert writer.value("SELECT count(*) FROM crm.people") == len(EMAILS)
+
+
+def test_masks_hold_in_copies_and_in_the_past(server, people, engine):
+    with server.client(engine=engine, login=WENDY) as writer, server.client(login=ROOT) as root:
+        writer.rows(f"CREATE TABLE crm.copy_{engine} AS SELECT * FROM crm.people")
+        assert root.rows(f"SELECT email FROM crm.copy_{engine} ORDER BY id") == [(hash,) for hash in hashes(writer)]
+        first = people.snapshots()[0].snapshot_id
+        past = writer.rows(f"SELECT email, _file FROM crm.people FOR VERSION AS OF {first} ORDER BY id")
+        assert past == [(hash, None) for hash in hashes(writer)[:2]]
+        assert "masks" in root.refusal("ALTER TABLE crm.people RENAME TO unmasked", "42501")

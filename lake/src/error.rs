@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use crate::TableName;
+use crate::{Feature, TableName};
 
 /// Cloneable, because callers that wait on one cached load all get its result.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -9,6 +9,32 @@ pub enum LakeError {
     NoSuchCatalog(String),
     #[error("relation \"{}.{}\" does not exist", .0.namespace, .0.table)]
     NoSuchTable(TableName),
+    #[error("relation \"{}.{}\" already exists", .0.namespace, .0.table)]
+    TableExists(TableName),
+    #[error("schema \"{0}\" does not exist")]
+    NoSuchNamespace(String),
+    #[error("schema \"{0}\" already exists")]
+    NamespaceExists(String),
+    #[error("schema \"{0}\" is not empty")]
+    NamespaceNotEmpty(String),
+    #[error("\"{table}\" has no {wanted}")]
+    NoSuchSnapshot { table: TableName, wanted: String },
+    #[error("column \"{0}\" does not exist")]
+    NoSuchColumn(String),
+    #[error("column \"{0}\" already exists")]
+    ColumnExists(String),
+    #[error("cannot drop column \"{column}\" because the table's {user} depends on it")]
+    ColumnInUse { column: String, user: &'static str },
+    /// A request that can never succeed as it stands, such as a name that can't be stored.
+    #[error("{0}")]
+    Invalid(String),
+    /// Credentials that are missing, wrong or expired, or that don't allow it. `subject` is a catalog or a location.
+    #[error("access to \"{subject}\" was denied: {cause}")]
+    Denied { subject: String, cause: String },
+    #[error("null value in column \"{column}\" of relation \"{}\" violates not-null constraint", .table.table)]
+    NullValue { table: TableName, column: String },
+    #[error("a statement cannot change a row of \"{0}\" twice")]
+    RowChangedTwice(TableName),
     #[error("catalog \"{catalog}\" is unavailable: {cause}")]
     Catalog { catalog: String, cause: String },
     #[error("file \"{0}\" is missing")]
@@ -23,37 +49,6 @@ pub enum LakeError {
     Unsupported { subject: String, feature: Feature },
     #[error("could not write to \"{table}\": {cause}")]
     Write { table: TableName, cause: String },
-}
-
-/// What Iceberg allows and icepilot refuses by name, rather than misread.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Feature {
-    #[error("position delete files")]
-    PositionDeletes,
-    #[error("equality delete files")]
-    EqualityDeletes,
-    #[error("deletion vectors")]
-    DeletionVectors,
-    #[error("data files in {0} format")]
-    FileFormat(String),
-    #[error("encryption")]
-    Encryption,
-    #[error("a name mapping (its columns have no field ids)")]
-    NameMapping,
-    #[error("a partition value in place of column \"{0}\"")]
-    PartitionOnlyColumn(String),
-    #[error("INT96 timestamps")]
-    Int96,
-    #[error("the type {kind} in column \"{column}\"")]
-    ColumnType { column: String, kind: String },
-    #[error("a default value for column \"{0}\"")]
-    DefaultValue(String),
-    #[error("row lineage (format version 3) in a write")]
-    RowLineage,
-    #[error("partitioning in an import")]
-    PartitionedAppend,
-    #[error("storage other than the local disk")]
-    RemoteStorage,
 }
 
 impl LakeError {

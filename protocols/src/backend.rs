@@ -6,7 +6,7 @@ use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use futures::Stream;
-use icepilot_types::{QueryError, Type, Zone};
+use icepilot_types::{CopyFormat, QueryError, Type, Zone};
 
 /// Pulled as fast as the client reads. Dropping it stops the engine's work.
 pub type Rows = Pin<Box<dyn Stream<Item = Result<RecordBatch, QueryError>> + Send>>;
@@ -63,6 +63,14 @@ pub trait Session: Send + 'static {
     /// Dropping the future cancels the statement.
     async fn execute(&mut self, statement: &Self::Statement, parameters: &[ArrayRef]) -> Result<Reply, QueryError>;
 
+    /// Completes a statement that answered [`Reply::CopyIn`], and returns how many rows it loaded. If `rows` ends in
+    /// an error, or the future is dropped before they end, none are.
+    async fn copy_in(&mut self, statement: &Self::Statement, rows: Rows) -> Result<u64, QueryError>;
+
+    /// Called after a cancel has dropped `execute` or `copy_in`. A write that had begun to commit can't be taken
+    /// back, so its real outcome is the client's answer. `None` means that nothing was being written.
+    async fn settle(&mut self) -> Option<Result<Reply, QueryError>>;
+
     /// Called for every error that the client is sent. It aborts a transaction block, if one is open.
     fn fail(&mut self);
 
@@ -89,6 +97,16 @@ pub enum Reply {
     },
     /// With the command tag, such as `BEGIN`.
     Done(&'static str),
+    /// With the command, such as `INSERT`, and how many rows it changed.
+    Changed {
+        command: &'static str,
+        rows: u64,
+    },
+    /// `COPY FROM STDIN` is ready for rows of these columns, which go to [`Session::copy_in`].
+    CopyIn {
+        columns: SchemaRef,
+        format: CopyFormat,
+    },
     /// `DEALLOCATE`: prepared statements belong to the wire format. `None` is `ALL`.
     Deallocate(Option<String>),
     /// `DISCARD ALL`: the session has reset itself, and the wire format drops its statements and portals.

@@ -5,6 +5,7 @@
 mod accept;
 mod backend;
 mod flight;
+pub mod iceberg;
 mod postgres;
 
 pub use backend::{Backend, Client, Description, Login, Protocol, Reply, Rows, Session, Transaction};

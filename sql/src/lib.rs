@@ -8,7 +8,9 @@ mod error;
 mod function;
 mod parse;
 
-pub use bind::{BoundQuery, Context, POSTGRES_VERSION, Parameters, Source, bind};
+pub use bind::write::{BoundCopy, RewriteCall, bind_alterations, bind_call, bind_definition, call_parameters, edits};
+pub use bind::{BoundQuery, Context, POSTGRES_VERSION, Parameters, Source, bind, no_such_table, versions};
 pub use error::{from_datafusion, from_lake};
 pub use function::{Call, DateField, Function, HashKey};
-pub use parse::{Control, ExplainOptions, Placeholders, Query, Statement, parse};
+pub use parse::write::{AlterTable, CopyFrom, CreateTable, Ddl, Procedure, Rename, Write, command_name};
+pub use parse::{Control, ExplainOptions, Name, Placeholders, Query, SearchPath, Statement, parse};

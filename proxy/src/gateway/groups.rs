@@ -21,21 +21,25 @@ pub(super) fn build(config: &Config, lake: &Lake) -> anyhow::Result<(BTreeMap<St
         threads: std::thread::available_parallelism().map_or(1, usize::from),
         spill_dir: config.spill_dir().join(format!("engine-{}", hex::encode(name))),
     };
-    let warehouses: Vec<_> = lake.catalogs().map(|catalog| catalog.warehouse()).collect();
+
     let mut engines = Vec::new();
     for (name, engine) in config.engines_or_defaults() {
         let engine: Arc<dyn Engine> = match engine {
             EngineConfig::DataFusion => Arc::new(DataFusion::new(&limits(&name))?),
-            EngineConfig::DuckDb { library } => match DuckDb::load(library.as_deref(), &warehouses, &limits(&name)) {
-                Ok(engine) => Arc::new(engine),
-                Err(error) => {
-                    tracing::warn!(
-                        "running without engine \"{name}\": {error}. To get DuckDB, run scripts/install-duckdb, \
+            EngineConfig::DuckDb { library, folders } => {
+                let warehouses = lake.catalogs().filter_map(|catalog| catalog.warehouse());
+                let readable: Vec<_> = warehouses.chain(folders.iter().filter_map(|folder| folder.to_str())).collect();
+                match DuckDb::load(library.as_deref(), &readable, &limits(&name)) {
+                    Ok(engine) => Arc::new(engine),
+                    Err(error) => {
+                        tracing::warn!(
+                            "running without engine \"{name}\": {error}. To get DuckDB, run scripts/install-duckdb, \
                          or set ICEPILOT_DUCKDB_LIBRARY to the path of a libduckdb.so"
-                    );
-                    continue;
+                        );
+                        continue;
+                    }
                 }
-            },
+            }
         };
         engines.push(NamedEngine { name, engine });
     }

@@ -1,5 +1,6 @@
 //! What stands behind every listener: logins, sessions, and the steps from a statement to its rows.
 
+mod describe;
 mod groups;
 mod record;
 mod request;
@@ -8,11 +9,14 @@ mod settings;
 mod stream;
 mod system;
 mod transaction;
+mod view;
+mod write;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use icepilot_lake::Lake;
+use icepilot_maintenance::Procedures;
 use icepilot_protocols::{Backend, Client, Login};
 use icepilot_router::{Group, NamedEngine};
 use icepilot_store::{QueryLog, Store};
@@ -32,6 +36,8 @@ struct Shared {
     groups: BTreeMap<String, Arc<Group>>,
     /// Answers queries that read only system tables, whatever the group's engines and the session's pin.
     own_engine: NamedEngine,
+    procedures: Procedures,
+    turns: write::Turns,
     cpu: Handle,
 }
 
@@ -44,10 +50,18 @@ struct Identity {
 }
 
 impl Gateway {
-    pub fn new(config: &Config, lake: Arc<Lake>, store: Store, log: QueryLog, cpu: Handle) -> anyhow::Result<Self> {
+    pub fn new(
+        config: &Config,
+        lake: Arc<Lake>,
+        store: Store,
+        log: QueryLog,
+        procedures: Procedures,
+        cpu: Handle,
+    ) -> anyhow::Result<Self> {
         let (groups, own_engine) = groups::build(config, &lake)?;
         record::describe_metrics();
-        Ok(Self(Arc::new(Shared { config: config.clone(), lake, store, log, groups, own_engine, cpu })))
+        let (config, turns) = (config.clone(), write::Turns::default());
+        Ok(Self(Arc::new(Shared { config, lake, store, log, groups, own_engine, procedures, turns, cpu })))
     }
 }
 

@@ -7,13 +7,16 @@ use std::time::Instant;
 use arrow::array::ArrayRef;
 use bytesize::ByteSize;
 use futures::TryStreamExt;
-use icepilot_router::{BatchStream, Decision, Guarded, Slot};
-use icepilot_sql::{BoundQuery, Context, ExplainOptions, Parameters, Query, Source, from_lake};
+use icepilot_lake::{AsOf, Table, TableName};
+use icepilot_router::{Admitted, BatchStream, Decision, Guarded, Slot};
+use icepilot_sql::{BoundQuery, Context, ExplainOptions, Name, Parameters, Query, SearchPath, Source, from_lake};
 use icepilot_types::{QueryError, SqlState};
 
 use super::record::Recorder;
 use super::settings::Settings;
 use super::stream::Output;
+use super::view::View;
+use super::write::not_reserved;
 use super::{Identity, Shared, system};
 
 /// A session as it was when a statement began.
@@ -21,32 +24,76 @@ pub(super) struct Request {
     pub shared: Arc<Shared>,
     pub identity: Arc<Identity>,
     pub settings: Arc<Settings>,
+    pub view: View,
 }
 
 impl Request {
     pub async fn bind(&self, query: &Query, parameters: Parameters<'_>) -> Result<BoundQuery, QueryError> {
-        let (catalog, search_path) = (&self.identity.catalog, &self.settings.search_path);
-        let (system, iceberg): (Vec<_>, Vec<_>) =
-            query.table_names(catalog, search_path).into_iter().partition(|name| name.namespace == system::NAMESPACE);
-        let pinned = self.shared.lake.tables(&iceberg).await.map_err(|error| from_lake(&error))?;
+        let names = query.table_names(self.search_path()).into_iter();
+        let (system, iceberg): (Vec<_>, Vec<_>) = names.partition(|name| name.namespace == system::NAMESPACE);
+        let pinned = self.view.tables(&self.shared.lake, &iceberg).await.map_err(|error| from_lake(&error))?;
         let mut tables: HashMap<_, _> =
             pinned.into_iter().map(|(name, table)| (name, Source::Iceberg(table))).collect();
         for name in system {
             tables.extend(system::table(&name.table, &self.shared, &self.identity).map(|table| (name, table)));
         }
-        let (user, zone) = (&self.identity.client.user, &self.settings.zone);
-        let context = Context { tables: &tables, catalog, search_path, user, zone, now: chrono::Utc::now() };
-        icepilot_sql::bind(query, &context, parameters)
+        let (none, mut versions) = (HashMap::new(), HashMap::new());
+        let context = self.context(&tables, &none);
+        for (name, as_of) in icepilot_sql::versions(query, &context, parameters)? {
+            if let Some(table) = self.view.committed(&name) {
+                let past = table.at(&as_of).await.map_err(|error| from_lake(&error))?;
+                versions.insert((name, as_of), past);
+            }
+        }
+        icepilot_sql::bind(query, &Context { versions: &versions, ..context }, parameters)
+    }
+
+    /// Binds something that names no table in a query.
+    pub fn without_tables<T>(&self, bind: impl FnOnce(&Context) -> T) -> T {
+        bind(&self.context(&HashMap::new(), &HashMap::new()))
+    }
+
+    pub fn search_path(&self) -> SearchPath<'_> {
+        SearchPath { catalog: &self.identity.catalog, namespaces: &self.settings.search_path }
+    }
+
+    /// The table that a statement is to change.
+    pub async fn target(&self, name: &Name) -> Result<Arc<Table>, QueryError> {
+        let candidates = self.search_path().candidates(name);
+        if let [only] = &candidates[..] {
+            not_reserved(&only.namespace)?;
+        }
+        let found = self.view.target(&self.shared.lake, candidates).await.map_err(|error| from_lake(&error))?;
+        found.ok_or_else(|| icepilot_sql::no_such_table(name))
     }
 
     pub async fn run(&self, query: &Query, parameters: &[ArrayRef], output: &mut Output) -> Result<(), QueryError> {
+        let (query, batches, slot) = self.open(query, parameters, &mut output.recorder).await?;
+        output.send(query.columns.clone(), batches, slot).await
+    }
+
+    /// Takes a query as far as its running engine.
+    pub async fn open(
+        &self,
+        query: &Query,
+        parameters: &[ArrayRef],
+        recorder: &mut Recorder,
+    ) -> Result<(Admitted, BatchStream, Slot<'_>), QueryError> {
         let (guarded, decision) = self.route(query, parameters).await?;
-        let columns = guarded.columns.clone();
-        output.recorder.planned(&guarded.estimate);
+        recorder.planned(&guarded.estimate);
         let query = guarded.admit()?;
         let slot = if is_own(&query) { Slot::default() } else { self.identity.group.slot().await };
-        let batches = self.start(&query, &decision, &mut output.recorder).await?;
-        output.send(columns, batches, slot).await
+        let batches = self.start(&query, &decision, recorder).await?;
+        Ok((query, batches, slot))
+    }
+
+    /// Holds `work` to the session's `statement_timeout`.
+    pub async fn in_time<T>(&self, work: impl Future<Output = Result<T, QueryError>>) -> Result<T, QueryError> {
+        let timed_out = |_| Err(SqlState::QueryCanceled.error("canceling statement due to statement timeout"));
+        match self.settings.statement_timeout {
+            Some(timeout) => tokio::time::timeout(timeout, work).await.unwrap_or_else(timed_out),
+            None => work.await,
+        }
     }
 
     pub async fn explain(
@@ -81,7 +128,7 @@ impl Request {
         Ok(lines)
     }
 
-    async fn route(&self, query: &Query, parameters: &[ArrayRef]) -> Result<(Guarded, Decision), QueryError> {
+    pub async fn route(&self, query: &Query, parameters: &[ArrayRef]) -> Result<(Guarded, Decision), QueryError> {
         let group = &self.identity.group;
         let guarded = group.guards.apply(self.bind(query, Parameters::Values(parameters)).await?).await?;
         let (engines, pinned) = match self.settings.engine.as_deref() {
@@ -98,9 +145,18 @@ impl Request {
         Ok((guarded, decision))
     }
 
+    fn context<'a>(
+        &'a self,
+        tables: &'a HashMap<TableName, Source>,
+        versions: &'a HashMap<(TableName, AsOf), Arc<Table>>,
+    ) -> Context<'a> {
+        let (user, zone) = (&self.identity.client.user, &self.settings.zone);
+        Context { tables, versions, search_path: self.search_path(), user, zone, now: chrono::Utc::now() }
+    }
+
     async fn start(
         &self,
-        query: &icepilot_router::Admitted,
+        query: &Admitted,
         decision: &Decision,
         recorder: &mut Recorder,
     ) -> Result<BatchStream, QueryError> {
@@ -110,7 +166,7 @@ impl Request {
     }
 }
 
-/// Whether it reads system tables and nothing else.
+/// Whether it reads system or metadata tables and nothing else.
 fn is_own(query: &Guarded) -> bool {
-    !query.sources.is_empty() && query.sources.values().all(|source| matches!(source, Source::System(_)))
+    !query.sources.is_empty() && query.sources.values().all(|source| !matches!(source, Source::Iceberg(_)))
 }

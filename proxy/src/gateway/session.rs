@@ -1,19 +1,23 @@
-//! One client's session. It answers the statements about itself, and hands queries to a [`Request`].
+//! One client's session. It answers the statements about itself, and hands the others to a [`Request`] or a [`Job`].
 
 use std::sync::Arc;
 
 use arrow::array::ArrayRef;
 use async_trait::async_trait;
-use icepilot_protocols::{Description, Protocol, Reply, Transaction};
-use icepilot_sql::{Control, Parameters, Placeholders, Statement};
+use icepilot_lake::Command;
+use icepilot_protocols::{Description, Protocol, Reply, Rows, Transaction};
+use icepilot_sql::{BoundCopy, Control, Placeholders, Statement, Write};
 use icepilot_types::{QueryError, SqlState, Type, Zone};
+use tokio::task::JoinHandle;
+use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::record::Recorder;
 use super::request::Request;
 use super::settings::Settings;
-use super::stream::{EXPLAIN_COLUMN, text_batch, text_column};
+use super::stream::{one_batch, text_batch};
 use super::transaction::Transactions;
+use super::write::{Job, Written};
 use super::{Identity, Shared, stream};
 
 /// Parsing more than this takes long enough to hold up the other connections of an I/O thread.
@@ -25,6 +29,8 @@ pub struct Session {
     /// What `RESET` returns to.
     initial: Arc<Settings>,
     transactions: Transactions,
+    /// Outlives a cancelled statement, whose commit may be under way.
+    writing: Option<JoinHandle<Result<Written, QueryError>>>,
 }
 
 pub struct Parsed {
@@ -39,7 +45,8 @@ impl Session {
             settings.set(name, value, &engine_names(&shared))?;
         }
         let initial = Arc::new(settings);
-        Ok(Self { shared, identity: Arc::new(identity), transactions: Transactions::new(initial.clone()), initial })
+        let transactions = Transactions::new(initial.clone());
+        Ok(Self { shared, identity: Arc::new(identity), initial, transactions, writing: None })
     }
 
     fn request(&self) -> Request {
@@ -47,6 +54,7 @@ impl Session {
             shared: self.shared.clone(),
             identity: self.identity.clone(),
             settings: self.transactions.settings().clone(),
+            view: self.transactions.view(),
         }
     }
 
@@ -70,6 +78,38 @@ impl Session {
         Ok(())
     }
 
+    async fn write(
+        &mut self,
+        parsed: &Parsed,
+        write: &Write,
+        parameters: &[ArrayRef],
+        copied: Option<Rows>,
+    ) -> Result<Reply, QueryError> {
+        if self.transactions.is_read_only() {
+            let message = format!("cannot execute {} in a read-only transaction", write.command());
+            return Err(self.refuse(&parsed.text, SqlState::ReadOnlySqlTransaction.error(message)));
+        }
+        if let (Write::Copy(copy), None) = (write, &copied) {
+            let table = self.request().writable(&copy.table, Command::Insert).await;
+            let bound = table.and_then(|table| BoundCopy::new(copy, &table));
+            let columns = bound.map_err(|error| self.refuse(&parsed.text, error))?.columns;
+            return Ok(Reply::CopyIn { columns, format: copy.format.clone() });
+        }
+        let (write, parameters) = (write.clone(), parameters.to_vec());
+        self.run(&parsed.text, |job| async move { job.run(&write, &parameters, copied).await }).await
+    }
+
+    async fn run<Work>(&mut self, sql: &str, work: impl FnOnce(Job) -> Work) -> Result<Reply, QueryError>
+    where
+        Work: Future<Output = Result<Written, QueryError>> + Send + 'static,
+    {
+        let (cancel, in_block) = (CancellationToken::new(), self.transactions.status() != Transaction::Idle);
+        let _cancel_if_dropped = cancel.clone().drop_guard();
+        let job = Job { request: self.request(), recorder: self.recorder(sql), in_block, cancel };
+        self.writing = Some(self.shared.cpu.spawn(work(job)));
+        icepilot_protocols::Session::settle(self).await.unwrap_or_else(|| Err(stream::crashed()))
+    }
+
     fn control(&mut self, control: &Control) -> Result<Reply, QueryError> {
         let transactions = &mut self.transactions;
         let tag = match control {
@@ -87,20 +127,37 @@ impl Session {
             }
             Control::Show(name) => {
                 let (name, value) = transactions.settings().show(name)?;
-                let batch = text_batch(name, vec![value])?;
-                return Ok(Reply::Rows { columns: batch.schema(), rows: Box::pin(futures::stream::iter([Ok(batch)])) });
+                return text_batch(name, vec![value]).map(one_batch);
             }
-            Control::SetTransaction => "SET",
-            Control::Begin => {
+            Control::SetTransaction { read_only: Some(read_only), for_session: true } => {
+                let value = if *read_only { "on" } else { "off" };
+                transactions.change(false, |settings| settings.set("default_transaction_read_only", value, &[]))?;
+                "SET"
+            }
+            Control::SetTransaction { read_only, .. } => {
+                transactions.set_read_only(*read_only);
+                "SET"
+            }
+            Control::Begin { read_only } => {
                 transactions.begin();
+                transactions.set_read_only(*read_only);
                 "BEGIN"
             }
-            Control::Commit => transactions.end(true),
-            Control::Rollback => transactions.end(false),
+            Control::Commit if transactions.status() != Transaction::Failed => {
+                transactions.end(true);
+                "COMMIT"
+            }
+            Control::Commit | Control::Rollback => {
+                transactions.end(false);
+                "ROLLBACK"
+            }
             Control::Savepoint(name) => transactions.savepoint(name).map(|()| "SAVEPOINT")?,
             Control::Release(name) => transactions.release(name).map(|()| "RELEASE")?,
             Control::RollbackTo(name) => transactions.rollback_to(name).map(|()| "ROLLBACK")?,
             Control::Deallocate(name) => return Ok(Reply::Deallocate(name.clone())),
+            Control::DiscardAll if transactions.status() != Transaction::Idle => {
+                return Err(SqlState::ActiveSqlTransaction.error("DISCARD ALL cannot run inside a transaction block"));
+            }
             Control::DiscardAll => {
                 *transactions = Transactions::new(self.initial.clone());
                 return Ok(Reply::Discard);
@@ -131,24 +188,10 @@ impl icepilot_protocols::Session for Session {
 
     async fn describe(&mut self, parsed: &Arc<Parsed>, declared: &[Option<Type>]) -> Result<Description, QueryError> {
         self.check_not_failed(&parsed.statement)?;
-        let columns = match &parsed.statement {
-            Statement::Query(query) | Statement::Explain { query, .. } => {
-                let (request, query, declared) = (self.request(), query.clone(), declared.to_vec());
-                let task =
-                    self.shared.cpu.spawn(async move { request.bind(&query, Parameters::Declared(&declared)).await });
-                let bound = AbortOnDropHandle::new(task).await.unwrap_or_else(|_| Err(stream::crashed()));
-                let bound = bound.map_err(|error| self.refuse(&parsed.text, error))?;
-                let is_explained = matches!(parsed.statement, Statement::Explain { .. });
-                let columns = if is_explained { text_column(EXPLAIN_COLUMN) } else { bound.columns };
-                return Ok(Description { parameters: bound.parameters, columns: Some(columns) });
-            }
-            Statement::Control(Control::Show(name)) => Some(text_column(self.transactions.settings().show(name)?.0)),
-            Statement::Control(_) => None,
-            Statement::Write { command } | Statement::Other { command } => {
-                return Err(self.refuse(&parsed.text, unsupported(command)));
-            }
-        };
-        Ok(Description { parameters: declared.iter().map(|ty| ty.clone().unwrap_or(Type::Text)).collect(), columns })
+        let (request, described, declared) = (self.request(), parsed.clone(), declared.to_vec());
+        let task = self.shared.cpu.spawn(async move { request.describe(&described.statement, &declared).await });
+        let description = AbortOnDropHandle::new(task).await.unwrap_or_else(|_| Err(stream::crashed()));
+        description.map_err(|error| self.refuse(&parsed.text, error))
     }
 
     async fn execute(&mut self, parsed: &Arc<Parsed>, parameters: &[ArrayRef]) -> Result<Reply, QueryError> {
@@ -160,11 +203,30 @@ impl icepilot_protocols::Session for Session {
                 stream::start(self.request(), query.clone(), explain, parameters.to_vec(), self.recorder(&parsed.text))
                     .await
             }
-            Statement::Control(control) => self.control(control),
-            Statement::Write { command } | Statement::Other { command } => {
-                Err(self.refuse(&parsed.text, unsupported(command)))
+            Statement::Control(Control::Commit) if let Some((staged, merged)) = self.transactions.take_writes() => {
+                self.run(&parsed.text, |job| job.commit(staged, merged)).await
             }
+            Statement::Control(control) => self.control(control),
+            Statement::Write(write) => self.write(parsed, write, parameters, None).await,
+            Statement::Other { command } => Err(self.refuse(&parsed.text, unsupported(command))),
         }
+    }
+
+    async fn copy_in(&mut self, parsed: &Arc<Parsed>, rows: Rows) -> Result<u64, QueryError> {
+        let Statement::Write(write) = &parsed.statement else { return Err(stream::crashed()) };
+        match self.write(parsed, write, &[], Some(rows)).await? {
+            Reply::Changed { rows, .. } => Ok(rows),
+            _ => Err(stream::crashed()),
+        }
+    }
+
+    async fn settle(&mut self) -> Option<Result<Reply, QueryError>> {
+        let outcome = self.writing.as_mut()?.await.unwrap_or_else(|_| Err(stream::crashed()));
+        self.writing = None;
+        Some(outcome.map(|(reply, staged)| {
+            self.transactions.stage(staged);
+            reply
+        }))
     }
 
     fn fail(&mut self) {
@@ -188,6 +250,6 @@ fn engine_names(shared: &Shared) -> Vec<String> {
     shared.config.engines_or_defaults().into_keys().collect()
 }
 
-fn unsupported(command: &str) -> QueryError {
+pub(super) fn unsupported(command: &str) -> QueryError {
     SqlState::FeatureNotSupported.error(format!("{command} is not supported"))
 }

@@ -13,6 +13,7 @@ pub(super) struct Settings {
     pub zone: Zone,
     pub search_path: Vec<String>,
     pub statement_timeout: Option<Duration>,
+    pub read_only: bool,
     /// Each as `SHOW` gives it, where that isn't the default.
     shown: BTreeMap<&'static str, String>,
 }
@@ -40,6 +41,7 @@ const DEFINITIONS: &[Definition] = &[
     setting("icepilot.engine", "auto", Accepts::Anything, false),
     setting("search_path", "public", Accepts::Anything, false),
     setting("statement_timeout", "0", Accepts::Anything, false),
+    setting("default_transaction_read_only", "off", Accepts::Anything, false),
     setting("TimeZone", "UTC", Accepts::Anything, true),
     setting("application_name", "", Accepts::Anything, true),
     setting("client_encoding", "UTF8", Accepts::Only(&["utf8", "unicode", "sqlascii"]), true),
@@ -56,7 +58,6 @@ const DEFINITIONS: &[Definition] = &[
     setting("icepilot.result_cache", "off", Accepts::Anything, false),
     setting("extra_float_digits", "1", Accepts::Anything, false),
     setting("client_min_messages", "notice", Accepts::Anything, false),
-    setting("default_transaction_read_only", "off", Accepts::Anything, false),
     setting("idle_in_transaction_session_timeout", "0", Accepts::Anything, false),
     setting("lock_timeout", "0", Accepts::Anything, false),
     setting("jit", "off", Accepts::Anything, false),
@@ -66,7 +67,14 @@ const DEFINITIONS: &[Definition] = &[
 impl Default for Settings {
     fn default() -> Self {
         let search_path = vec!["public".into()];
-        Self { engine: None, zone: Zone::default(), search_path, statement_timeout: None, shown: BTreeMap::new() }
+        Self {
+            engine: None,
+            zone: Zone::default(),
+            search_path,
+            statement_timeout: None,
+            read_only: false,
+            shown: BTreeMap::new(),
+        }
     }
 }
 
@@ -96,6 +104,13 @@ impl Settings {
             ("icepilot.engine", _) if engines.iter().any(|engine| engine == value) => self.engine = Some(value.into()),
             ("icepilot.engine", _) => {
                 return Err(invalid().with_hint(format!("Use auto, or one of: {}.", engines.join(", "))));
+            }
+            ("default_transaction_read_only", _) => {
+                self.read_only = match bare.as_str() {
+                    "on" | "true" | "yes" | "1" => true,
+                    "off" | "false" | "no" | "0" => false,
+                    _ => return Err(invalid()),
+                }
             }
             ("TimeZone", _) => self.zone = Zone::parse(value)?,
             ("search_path", _) => {

@@ -61,11 +61,7 @@ pub(super) async fn start(
                 )
                 .await
         };
-        let timed_out = |_| Err(SqlState::QueryCanceled.error("canceling statement due to statement timeout"));
-        let outcome = match request.settings.statement_timeout {
-            Some(timeout) => tokio::time::timeout(timeout, work).await.unwrap_or_else(timed_out),
-            None => work.await,
-        };
+        let outcome = request.in_time(work).await;
         // Recorded first, so that a client that has seen the end finds the query in `icepilot.queries`.
         output.recorder.finish(outcome.as_ref().err());
         let _ = output.events.send(Event::Ended(outcome)).await;
@@ -121,6 +117,10 @@ impl Input {
 
 pub(super) fn crashed() -> QueryError {
     SqlState::InternalError.error("the query ended unexpectedly").with_hint("The server's log has the cause.")
+}
+
+pub(super) fn one_batch(batch: RecordBatch) -> Reply {
+    Reply::Rows { columns: batch.schema(), rows: Box::pin(stream::iter([Ok(batch)])) }
 }
 
 pub(super) fn text_column(name: &str) -> SchemaRef {

@@ -8,7 +8,7 @@ use std::sync::{Arc, LazyLock};
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::config::ConfigOptions;
 use datafusion::error::DataFusionError;
-use datafusion::logical_expr::LogicalPlan;
+use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::optimizer::{Analyzer, Optimizer, OptimizerContext};
 use icepilot_lake::{LakeError, Scan, Volume};
 use icepilot_sql::Source;
@@ -26,6 +26,8 @@ pub struct Estimate {
 pub struct ScanEstimate {
     pub alias: String,
     pub scan: Scan,
+    /// What the optimizer pushed down to it.
+    pub conditions: Vec<Expr>,
     pub filters: Vec<Filter>,
     /// Left after pruning files.
     pub files: Volume,
@@ -64,8 +66,8 @@ impl Estimate {
                 {
                     let scan = Scan::plan(table, node.projection.as_deref(), &node.filters)?;
                     let (alias, files) = (node.table_name.table().to_owned(), scan.file_volume());
-                    let filters = filters::of(table, &node.filters);
-                    estimate.scans.push(ScanEstimate { alias, scan, filters, files, row_groups: files });
+                    let (conditions, filters) = (node.filters.clone(), filters::of(table, &node.filters));
+                    estimate.scans.push(ScanEstimate { alias, scan, conditions, filters, files, row_groups: files });
                 }
                 _ => {}
             }
@@ -75,7 +77,7 @@ impl Estimate {
     }
 
     pub(crate) async fn prune_row_groups(&mut self) -> Result<(), LakeError> {
-        for estimate in &mut self.scans {
+        for estimate in self.scans.iter_mut().filter(|estimate| estimate.scan.unreadable().is_none()) {
             estimate.row_groups = estimate.scan.row_group_volume().await?;
         }
         Ok(())
@@ -86,7 +88,7 @@ impl Estimate {
     }
 
     pub fn delete_files(&self) -> usize {
-        self.scans.iter().map(|estimate| estimate.scan.table.delete_files().len()).sum()
+        self.scans.iter().map(|estimate| estimate.scan.delete_files()).sum()
     }
 
     /// What `max_scan` limits.

@@ -33,6 +33,12 @@ pub struct MaskRule {
     pub mask: Mask,
 }
 
+impl MaskRule {
+    pub(super) fn covers(&self, table: &TableName) -> bool {
+        self.table.to_string().eq_ignore_ascii_case(&table.to_string())
+    }
+}
+
 /// Returns the masked plan, and the full names of the columns masked in it.
 pub(super) fn apply(
     guards: &Guards,
@@ -41,7 +47,14 @@ pub(super) fn apply(
 ) -> Result<(LogicalPlan, Vec<(String, Mask)>), QueryError> {
     let (mut by_alias, mut masked) = (HashMap::new(), Vec::new());
     for (alias, source) in sources {
-        let Source::Iceberg(table) = source else { continue };
+        let table = match source {
+            Source::Iceberg(table) => table,
+            Source::Metadata { table, kind, .. } if kind.reveals_values() => {
+                guards.check_unmasked(table.name())?;
+                continue;
+            }
+            Source::Metadata { .. } | Source::System(_) => continue,
+        };
         let masks = masks_of(guards, table)?;
         masked.extend(masks.iter().map(|(column, mask)| (format!("{}.{column}", table.name()), *mask)));
         by_alias.extend((!masks.is_empty()).then_some((alias.as_str(), masks)));
@@ -64,7 +77,7 @@ pub(super) fn apply(
 fn masks_of(guards: &Guards, table: &Table) -> Result<HashMap<String, Mask>, Refusal> {
     let mut masks: HashMap<String, Mask> = HashMap::new();
     let name = table.name().to_string();
-    for rule in guards.masks.iter().filter(|rule| rule.table.to_string().eq_ignore_ascii_case(&name)) {
+    for rule in guards.masks.iter().filter(|rule| rule.covers(table.name())) {
         let field_ids = table.field_ids_ever_named(&rule.column);
         if field_ids.is_empty() {
             let (table, column, group) = (name, rule.column.clone(), guards.group.clone());
@@ -75,6 +88,9 @@ fn masks_of(guards: &Guards, table: &Table) -> Result<HashMap<String, Mask>, Ref
             let mask = if ty.as_ref().and_then(HashKey::digits_for).is_some() { rule.mask } else { Mask::Null };
             masks.entry(column.name.clone()).and_modify(|known| *known = mask.max(*known)).or_insert(mask);
         }
+        // Other writers spell partition values out in a file's path.
+        let path = table.columns().iter().find(|column| column.is_metadata() && column.name == "_file");
+        masks.extend(path.map(|column| (column.name.clone(), Mask::Null)));
     }
     Ok(masks)
 }

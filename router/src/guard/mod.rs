@@ -8,6 +8,7 @@ use std::ops::Deref;
 
 use arrow::datatypes::SchemaRef;
 use datafusion::logical_expr::LogicalPlan;
+use icepilot_lake::TableName;
 use icepilot_sql::{BoundQuery, HashKey, Source, Statement, from_datafusion, from_lake};
 use icepilot_types::QueryError;
 
@@ -44,10 +45,18 @@ pub struct Admitted(Guarded);
 impl Guards {
     pub fn check_statement(&self, statement: &Statement) -> Result<(), Refusal> {
         match statement {
-            Statement::Write { command } if self.read_only => {
-                Err(Refusal::ReadOnly { command: command.clone(), group: self.group.clone() })
+            Statement::Write(write) if self.read_only => {
+                Err(Refusal::ReadOnly { command: write.command().into(), group: self.group.clone() })
             }
             _ => Ok(()),
+        }
+    }
+
+    /// For whatever would reach past a mask: rewriting rows, changing the table, or reading its files' statistics.
+    pub fn check_unmasked(&self, table: &TableName) -> Result<(), Refusal> {
+        match self.masks.iter().find(|rule| rule.covers(table)) {
+            Some(_) => Err(Refusal::Masked { table: table.to_string(), group: self.group.clone() }),
+            None => Ok(()),
         }
     }
 

@@ -17,6 +17,10 @@ pub enum Refusal {
         group: String,
         helpful_column: Option<String>,
     },
+    Masked {
+        table: String,
+        group: String,
+    },
     /// A mask that names no column may be a typo for the one that needs it.
     DanglingMask {
         table: String,
@@ -35,6 +39,9 @@ impl fmt::Display for Refusal {
                 ByteSize(*bytes),
                 ByteSize(*limit_bytes),
             ),
+            Self::Masked { table, group } => {
+                write!(f, "not permitted on \"{table}\", as group \"{group}\" masks columns of it")
+            }
             Self::DanglingMask { table, column, group } => {
                 write!(f, "group \"{group}\" masks \"{column}\" of \"{table}\", which has no such column")
             }
@@ -53,6 +60,9 @@ impl From<Refusal> for QueryError {
                     None => "Select fewer columns, or add a condition that lets it skip files.".into(),
                 })
             }
+            Refusal::Masked { .. } => SqlState::InsufficientPrivilege
+                .error(message)
+                .with_hint("A masked table can be read and added to. Anything more could reveal what is masked."),
             Refusal::DanglingMask { .. } => SqlState::InsufficientPrivilege
                 .error(message)
                 .with_hint("The table stays closed to the group until an admin corrects the mask."),

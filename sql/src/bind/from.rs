@@ -1,26 +1,19 @@
 //! The `FROM` clause: tables, subqueries and joins. A name here is a table, never a file or a function.
 
 use std::rc::Rc;
-use std::sync::Arc;
 
-use datafusion::catalog::TableProvider;
-use datafusion::common::{Column, TableReference};
-use datafusion::datasource::provider_as_source;
-use datafusion::logical_expr::{Expr, JoinType, LogicalPlan, LogicalPlanBuilder, Operator, TableScan, lit};
-use icepilot_lake::{IcebergProvider, LakeError, TableName};
-use icepilot_types::{SqlState, Type};
+use datafusion::logical_expr::{Expr, JoinType, LogicalPlan, LogicalPlanBuilder, Operator, lit};
+use icepilot_types::SqlState;
 use sqlparser::ast;
 
-use super::scope::{Clause, Computed, Relation, Scope, ScopeColumn};
+use super::scope::{Clause, Relation, Scope, ScopeColumn};
 use super::typed::{Typed, balanced};
-use super::{Binder, Result, Source, fence, plan};
+use super::{Binder, Result, fence, plan};
+use crate::Function;
 use crate::error::{ForClient, unsupported};
-use crate::parse::{candidates, folded, name_parts};
-use crate::{Function, from_lake};
+use crate::parse::{folded, name_parts};
 
-const MAX_SCANS: usize = 1000;
-
-type Input = (LogicalPlan, Scope);
+pub(super) type Input = (LogicalPlan, Scope);
 
 impl<'a> Binder<'a> {
     pub(super) fn from(&mut self, from: &'a [ast::TableWithJoins]) -> Result<Input> {
@@ -56,16 +49,16 @@ impl<'a> Binder<'a> {
         Ok(left)
     }
 
-    fn factor(&mut self, factor: &'a ast::TableFactor) -> Result<Input> {
+    pub(super) fn factor(&mut self, factor: &'a ast::TableFactor) -> Result<Input> {
         use ast::TableFactor as Factor;
         let ((plan, mut scope), alias) = match factor {
             Factor::Table { name, args: Some(_), .. } | Factor::Function { name, .. } => {
                 return Err(unsupported(format_args!("table function \"{name}\"")));
             }
-            Factor::Table { name, alias, version: None, sample: None, with_hints, partitions, .. }
+            Factor::Table { name, alias, version, sample: None, with_hints, partitions, .. }
                 if with_hints.is_empty() && partitions.is_empty() =>
             {
-                (self.named(&name_parts(name))?, alias)
+                (self.named(&name_parts(name), version.as_ref())?, alias)
             }
             Factor::Derived { lateral: true, .. } => return Err(unsupported("LATERAL")),
             Factor::Derived { subquery, alias, sample: None, .. } => (input(&[], self.query(subquery)?), alias),
@@ -74,73 +67,24 @@ impl<'a> Binder<'a> {
         };
         if let Some(alias) = alias {
             let qualifier: Rc<[String]> = [folded(&alias.name)].into();
-            scope.columns.retain(|column| !column.is_hidden);
+            scope.columns.retain(|column| !column.is_merged);
             scope.columns.iter_mut().for_each(|column| column.qualifier = qualifier.clone());
-            rename(scope.columns.iter_mut().map(|column| &mut column.name), alias)?;
+            let shown = scope.columns.iter_mut().filter(|column| !column.hidden).map(|column| &mut column.name);
+            rename(shown.collect::<Vec<_>>().into_iter(), alias)?;
         }
         Ok((plan, scope))
     }
 
-    fn named(&mut self, parts: &[String]) -> Result<Input> {
-        if let [name] = parts
+    fn named(&mut self, parts: &[String], version: Option<&'a ast::TableVersion>) -> Result<Input> {
+        if let ([name], None) = (parts, version)
             && let Some(relation) = self.with_query(name)
         {
             return Ok(input(parts, relation?));
         }
-        let context = self.context;
-        let mut names = candidates(parts, context.catalog, context.search_path).into_iter();
-        match names.find_map(|name| context.tables.get_key_value(&name)) {
-            Some((name, source)) => self.scan(name, source),
-            None => {
-                let error = SqlState::UndefinedTable.error(format!("relation \"{}\" does not exist", parts.join(".")));
-                Err(error.with_hint("Tables are named namespace.table, and icepilot.tables lists them."))
-            }
-        }
+        self.table(parts, version)
     }
 
-    fn scan(&mut self, name: &TableName, source: &Source) -> Result<Input> {
-        if self.sources.len() == MAX_SCANS {
-            return Err(SqlState::StatementTooComplex.error(format!("statement reads over {MAX_SCANS} tables")));
-        }
-        let provider: Arc<dyn TableProvider> = match source {
-            Source::Iceberg(table) => {
-                table.check_readable().map_err(|error| from_lake(&error))?;
-                Arc::new(IcebergProvider { table: table.clone() })
-            }
-            Source::System(provider) => provider.clone(),
-        };
-        let alias = format!("t{}", self.sources.len());
-        self.sources.insert(alias.clone(), source.clone());
-
-        let (mut fields, mut columns) = (Vec::new(), Vec::new());
-        for column in provider.schema().fields() {
-            let field = self.generate_name();
-            let ty = Type::from_arrow(column.data_type()).ok_or_else(|| unsupported(column.data_type()));
-            columns.push((column.name().clone(), ty.map(|ty| Typed::column(&field, ty))));
-            fields.push(Computed {
-                expr: Expr::Column(Column::new(Some(TableReference::bare(&*alias)), column.name())),
-                field,
-            });
-        }
-        if let Source::Iceberg(table) = source {
-            for (position, column) in table.columns().iter().enumerate() {
-                if let Err(feature) = column.data_type.clone() {
-                    let error = from_lake(&LakeError::Unsupported { subject: name.to_string(), feature });
-                    columns.insert(
-                        position,
-                        (column.name.clone(), Err(error.with_hint("The other columns can be read."))),
-                    );
-                }
-            }
-        }
-        self.spend(fields.len())?;
-        let scan =
-            TableScan::try_new(TableReference::bare(alias), provider_as_source(provider), None, Vec::new(), None);
-        let qualifier = [name.catalog.clone(), name.namespace.clone(), name.table.clone()];
-        Ok((plan::project(LogicalPlan::TableScan(scan.for_client()?), fields)?, Scope::of(&qualifier, columns)))
-    }
-
-    fn join(
+    pub(super) fn join(
         &mut self,
         left: Input,
         right: Input,
@@ -172,25 +116,21 @@ impl<'a> Binder<'a> {
         let mut scope = beside(left, right)?;
         self.spend(scope.columns.len())?;
         if let ast::JoinConstraint::On(condition) = constraint {
-            conditions.push(fence::lift(self.condition(condition, &mut Clause::plain(&scope, "JOIN conditions"))?));
+            conditions.push(self.condition(condition, &mut Clause::plain(&scope, "JOIN conditions"))?);
         }
-        let builder = LogicalPlanBuilder::from(left_plan);
-        let joined = match balanced(conditions, Expr::and) {
-            None if kind == JoinType::Inner => builder.cross_join(right_plan),
-            condition => builder.join_on(right_plan, kind, [condition.unwrap_or(lit(true))]),
-        };
-        let mut plan = joined.and_then(LogicalPlanBuilder::build).for_client()?;
+        let mut plan = join_plans(left_plan, right_plan, kind, conditions)?;
 
         // The columns of USING come first and once. Those that aren't simply one side's get a field.
         let mut computed = Vec::new();
-        scope.columns.iter_mut().for_each(|column| column.is_hidden |= shared.contains(&column.name));
+        scope.columns.iter_mut().for_each(|column| column.is_merged |= shared.contains(&column.name));
         for (position, (name, mut value)) in shared.into_iter().zip(merged).enumerate() {
             if value.expr.try_as_col().is_none() {
                 value = Typed::column(&self.compute(&mut computed, value.expr), value.ty);
             }
-            scope
-                .columns
-                .insert(position, ScopeColumn { qualifier: [].into(), name, value: Ok(value), is_hidden: false });
+            scope.columns.insert(
+                position,
+                ScopeColumn { qualifier: [].into(), name, value: Ok(value), is_merged: false, hidden: false },
+            );
         }
         if !computed.is_empty() {
             let fields = [plan::fields(&plan), computed].concat();
@@ -198,6 +138,15 @@ impl<'a> Binder<'a> {
         }
         Ok((plan, scope))
     }
+}
+
+pub(super) fn join_plans(left: LogicalPlan, right: LogicalPlan, kind: JoinType, on: Vec<Expr>) -> Result<LogicalPlan> {
+    let builder = LogicalPlanBuilder::from(left);
+    let joined = match balanced(on, Expr::and) {
+        None if kind == JoinType::Inner => builder.cross_join(right),
+        condition => builder.join_on(right, kind, [condition.map_or(lit(true), fence::lift)]),
+    };
+    joined.and_then(LogicalPlanBuilder::build).for_client()
 }
 
 /// Applies the column names of `alias (a, b)`.
@@ -218,7 +167,7 @@ fn input(qualifier: &[String], relation: Relation) -> Input {
     )
 }
 
-fn beside(mut left: Scope, right: Scope) -> Result<Scope> {
+pub(super) fn beside(mut left: Scope, right: Scope) -> Result<Scope> {
     for table in right.columns.chunk_by(|a, b| a.qualifier == b.qualifier).map(|columns| &columns[0].qualifier) {
         if let Some(name) = table.last().filter(|_| left.columns.iter().any(|column| column.qualifier == *table)) {
             return Err(SqlState::DuplicateAlias.error(format!("table name \"{name}\" specified more than once")));

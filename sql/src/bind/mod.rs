@@ -6,10 +6,12 @@
 //!   generated name, and means one thing in the whole statement.
 //! - Operands already have equal types, and every scalar function is a [`Call`](crate::Call).
 
+mod access;
 mod aggregate;
 mod call;
 mod coerce;
 mod compare;
+mod construct;
 mod datetime;
 mod expr;
 mod fence;
@@ -25,8 +27,10 @@ mod scope;
 mod select;
 mod set_operation;
 mod subquery;
+mod table;
 mod typed;
 mod window;
+pub(crate) mod write;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -35,15 +39,18 @@ use arrow::array::ArrayRef;
 use arrow::datatypes::{Field, Schema, SchemaRef};
 use chrono::{DateTime, Utc};
 use datafusion::catalog::TableProvider;
+use datafusion::common::ScalarValue;
 use datafusion::logical_expr::LogicalPlan;
-use icepilot_lake::{Table, TableName};
+use icepilot_lake::{AsOf, MetadataTable, Table, TableName};
 use icepilot_types::{QueryError, SqlState, Type, Zone};
 use sqlparser::ast;
 
-use crate::Query;
 use crate::error::unsupported;
+use crate::parse::{Syntax, metadata_table};
+use crate::{Query, SearchPath};
 pub use call::POSTGRES_VERSION;
-use scope::Scope;
+use scope::{Clause, Scope};
+pub use table::no_such_table;
 
 const MAX_DEPTH: usize = 400;
 /// Bounds the plan, which can outgrow the text where a `WITH` query or an operand is used twice.
@@ -55,8 +62,9 @@ type Result<T> = std::result::Result<T, QueryError>;
 /// All that a query's meaning depends on, beside its text and parameters.
 pub struct Context<'a> {
     pub tables: &'a HashMap<TableName, Source>,
-    pub catalog: &'a str,
-    pub search_path: &'a [String],
+    /// The past versions that [`versions`] asked for.
+    pub versions: &'a HashMap<(TableName, AsOf), Arc<Table>>,
+    pub search_path: SearchPath<'a>,
     pub user: &'a str,
     pub zone: &'a Zone,
     pub now: DateTime<Utc>,
@@ -65,10 +73,16 @@ pub struct Context<'a> {
 #[derive(Clone, Debug)]
 pub enum Source {
     Iceberg(Arc<Table>),
+    Metadata {
+        table: Arc<Table>,
+        kind: MetadataTable,
+        provider: Arc<dyn TableProvider>,
+    },
     /// Held by the proxy itself.
     System(Arc<dyn TableProvider>),
 }
 
+#[derive(Clone, Copy)]
 pub enum Parameters<'a> {
     /// To describe a query: the types that the client declared. The others are inferred.
     Declared(&'a [Option<Type>]),
@@ -86,26 +100,23 @@ pub struct BoundQuery {
     pub sources: HashMap<String, Source>,
 }
 
+/// The past versions that a query reads, to be loaded before it is bound.
+pub fn versions(query: &Query, context: &Context, parameters: Parameters) -> Result<Vec<(TableName, AsOf)>> {
+    let (mut binder, mut wanted) = (Binder::new(context, parameters, query.parameter_count), Vec::new());
+    for (name, clause) in &query.references.versions {
+        let found = binder.find(name).or_else(|| binder.find(&metadata_table(name)?.0));
+        wanted.extend(found.map(|(name, _)| name.clone()).zip(binder.as_of(clause)?));
+    }
+    Ok(wanted)
+}
+
 pub fn bind(query: &Query, context: &Context, parameters: Parameters) -> Result<BoundQuery> {
-    let (mut parameter_types, values) = match parameters {
-        Parameters::Declared(types) => (types.to_vec(), None),
-        Parameters::Values(values) => {
-            (values.iter().map(|value| Type::from_arrow(value.data_type())).collect(), Some(values))
-        }
+    let mut binder = Binder::new(context, parameters, query.parameter_count);
+    binder.names_metadata_column = query.references.names_metadata_column;
+    let relation = match query.syntax.as_ref() {
+        Syntax::Select(select) => binder.query(select)?,
+        Syntax::Dml(dml) => binder.dml(dml)?,
     };
-    parameter_types.resize(parameter_types.len().max(query.parameter_count), None);
-    let mut binder = Binder {
-        context,
-        parameter_types,
-        parameter_values: values,
-        sources: HashMap::new(),
-        outer_scopes: Vec::new(),
-        with_queries: Vec::new(),
-        names_generated: 0,
-        depth: 0,
-        nodes: 0,
-    };
-    let relation = binder.query(&query.syntax)?;
     match relation.columns.len() {
         0 => return Err(unsupported("a result without columns")),
         1..=MAX_COLUMNS => {}
@@ -120,7 +131,7 @@ pub fn bind(query: &Query, context: &Context, parameters: Parameters) -> Result<
     Ok(BoundQuery {
         plan: relation.plan,
         columns: Arc::new(Schema::new(fields)),
-        parameters: binder.parameter_types.into_iter().map(|ty| ty.unwrap_or(Type::Text)).collect(),
+        parameters: binder.parameters(),
         sources: binder.sources,
     })
 }
@@ -130,6 +141,8 @@ struct Binder<'a> {
     parameter_types: Vec<Option<Type>>,
     parameter_values: Option<&'a [ArrayRef]>,
     sources: HashMap<String, Source>,
+    /// Only then do tables show `_file` and the like.
+    names_metadata_column: bool,
     /// Of the queries around the subquery being bound, outermost first.
     outer_scopes: Vec<Scope>,
     with_queries: Vec<WithQuery<'a>>,
@@ -146,7 +159,43 @@ struct WithQuery<'a> {
     outer_scopes: usize,
 }
 
-impl Binder<'_> {
+impl<'a> Binder<'a> {
+    fn new(context: &'a Context<'a>, parameters: Parameters<'a>, parameter_count: usize) -> Self {
+        let (mut parameter_types, parameter_values) = match parameters {
+            Parameters::Declared(types) => (types.to_vec(), None),
+            Parameters::Values(values) => {
+                (values.iter().map(|value| Type::from_arrow(value.data_type())).collect(), Some(values))
+            }
+        };
+        parameter_types.resize(parameter_types.len().max(parameter_count), None);
+        Self {
+            context,
+            parameter_types,
+            parameter_values,
+            sources: HashMap::new(),
+            names_metadata_column: false,
+            outer_scopes: Vec::new(),
+            with_queries: Vec::new(),
+            names_generated: 0,
+            depth: 0,
+            nodes: 0,
+        }
+    }
+
+    fn parameters(&self) -> Vec<Type> {
+        self.parameter_types.iter().map(|ty| ty.clone().unwrap_or(Type::Text)).collect()
+    }
+
+    /// The value of an expression that reads no row, as `ty` if one is given.
+    fn constant(&mut self, expr: &'a ast::Expr, ty: Option<&Type>, clause: &'static str) -> Result<ScalarValue> {
+        let value = self.expr(expr, &mut Clause::plain(&Scope::default(), clause))?;
+        let value = match ty {
+            Some(ty) => self.cast(value, ty)?,
+            None => self.resolve(value, &Type::Text)?,
+        };
+        value.literal().cloned().ok_or_else(|| unsupported(format_args!("a value in {clause} that is not a constant")))
+    }
+
     fn generate_name(&mut self) -> String {
         self.names_generated += 1;
         format!("c{}", self.names_generated)

@@ -52,7 +52,11 @@ impl<'a> Binder<'a> {
         };
         let known = self.with_queries.len();
         let relation = self.nested(|binder| {
-            with.iter().try_for_each(|with| binder.define(with))?;
+            match with {
+                Some(with) if with.recursive => return Err(unsupported("WITH RECURSIVE")),
+                Some(with) => binder.define(&with.cte_tables)?,
+                None => {}
+            }
             let body = match body.as_ref() {
                 ast::SetExpr::Select(select) => binder.select(select, order_by)?,
                 other => binder.ordered(other, order_by)?,
@@ -136,12 +140,19 @@ impl<'a> Binder<'a> {
                 column.push(self.expr(value, &mut Clause::plain(&scope, "VALUES"))?);
             }
         }
-        let (mut rows, mut outputs) = (vec![Vec::new(); values.rows.len()], Vec::new());
-        for (number, column) in (1..).zip(columns) {
+        let (mut rows, mut types) = (vec![Vec::new(); values.rows.len()], Vec::new());
+        for column in columns {
             let (column, ty) = self.unify(column, "VALUES")?;
             rows.iter_mut().zip(column).for_each(|(row, value)| row.push(value.expr));
-            outputs.push(Output { name: format!("column{number}"), field: self.generate_name(), ty, unknown: None });
+            types.push(ty);
         }
+        self.rows(rows, types)
+    }
+
+    pub(super) fn rows(&mut self, rows: Vec<Vec<Expr>>, types: Vec<Type>) -> Result<Relation> {
+        let output =
+            |(number, ty)| Output { name: format!("column{number}"), field: self.generate_name(), ty, unknown: None };
+        let outputs: Vec<_> = (1..).zip(types).map(output).collect();
         let plan = if rows.iter().flatten().all(|value| value.as_literal().is_some()) {
             let field = |output: &Output| arrow::datatypes::Field::new(&output.field, output.ty.to_arrow(), true);
             let schema = DFSchema::from_unqualified_fields(outputs.iter().map(field).collect(), Default::default());
@@ -157,17 +168,14 @@ impl<'a> Binder<'a> {
         Ok(Relation { plan, columns: outputs })
     }
 
-    fn define(&mut self, with: &'a ast::With) -> Result<()> {
-        if with.recursive {
-            return Err(unsupported("WITH RECURSIVE"));
-        }
+    pub(super) fn define(&mut self, with: &'a [ast::Cte]) -> Result<()> {
         let mut names = HashSet::new();
-        if let Some(again) = with.cte_tables.iter().find(|query| !names.insert(folded(&query.alias.name))) {
+        if let Some(again) = with.iter().find(|query| !names.insert(folded(&query.alias.name))) {
             let message = format!("WITH query name \"{}\" specified more than once", again.alias.name.value);
             return Err(SqlState::DuplicateAlias.error(message));
         }
         let outer_scopes = self.outer_scopes.len();
-        self.with_queries.extend(with.cte_tables.iter().map(|definition| WithQuery { definition, outer_scopes }));
+        self.with_queries.extend(with.iter().map(|definition| WithQuery { definition, outer_scopes }));
         Ok(())
     }
 

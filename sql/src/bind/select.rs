@@ -80,6 +80,10 @@ impl<'a> Binder<'a> {
         let mut items = Vec::new();
         for item in projection {
             let (qualifier, options) = match item {
+                ast::SelectItem::UnnamedExpr(expr) if let Some(members) = self.all_members(expr, clause)? => {
+                    items.extend(members);
+                    continue;
+                }
                 ast::SelectItem::UnnamedExpr(expr) => {
                     items.push(Item { value: self.expr(expr, clause)?, name: names::column_name(expr) });
                     continue;
@@ -184,7 +188,12 @@ impl<'a> Binder<'a> {
     }
 
     /// `DISTINCT ON`
-    fn first_of_each(&mut self, input: LogicalPlan, keys: Vec<Typed>, order: &[SortExpr]) -> Result<LogicalPlan> {
+    pub(super) fn first_of_each(
+        &mut self,
+        input: LogicalPlan,
+        keys: Vec<Typed>,
+        order: &[SortExpr],
+    ) -> Result<LogicalPlan> {
         let keys: Vec<_> = keys.into_iter().map(|key| Ok(self.comparable(key)?.expr)).collect::<Result<_>>()?;
         let leading: Vec<_> = order.iter().map(|key| &key.expr).take_while(|key| keys.contains(key)).collect();
         if leading.len() < order.len() && keys.iter().any(|key| key.as_literal().is_none() && !leading.contains(&key)) {

@@ -1,24 +1,33 @@
 //! Sorts a syntax tree into a read, a write or a statement about the session.
 
-use std::ops::ControlFlow;
-use std::sync::Arc;
-
 use icepilot_types::{QueryError, SqlState};
-use sqlparser::ast::{self, Visit, Visitor};
+use sqlparser::ast;
+use sqlparser::parser::Parser;
 
+use super::reader::Reader;
+use super::write::{self, Write};
 use super::{Control, ExplainOptions, Query, Statement, folded, name_parts};
 use crate::error::unsupported;
 
-/// The Postgres protocol counts parameters in 16 bits.
-const MAX_PARAMETERS: usize = u16::MAX as usize;
-
 /// `command` is the statement's first word.
-pub(super) fn statement(syntax: ast::Statement, command: String) -> Result<Statement, QueryError> {
+pub(super) fn statement(reader: &mut Reader, command: String) -> Result<Statement, QueryError> {
+    if reader.takes("EXPLAIN") {
+        return explain(reader);
+    }
+    if let Some(write) = write::parse(reader)? {
+        return Ok(Statement::Write(write.into()));
+    }
+    let syntax = reader.run(Parser::parse_statement)?;
+    reader.end()?;
+    sorted(syntax, command)
+}
+
+fn sorted(syntax: ast::Statement, command: String) -> Result<Statement, QueryError> {
     use ast::Statement as Syntax;
     let control = match syntax {
-        Syntax::Query(query) => return inspect(*query),
-        Syntax::Explain { analyze, verbose, options, statement: explained, .. } => {
-            return explain(*explained, analyze, verbose, &options.unwrap_or_default());
+        Syntax::Query(query) => {
+            let query = Query::of(super::Syntax::Select(query))?;
+            return Ok(query.map_or_else(|write| Statement::Write(write.into()), Statement::Query));
         }
         Syntax::Set(set) => assignment(set)?,
         Syntax::Reset(ast::ResetStatement { reset }) => match reset {
@@ -34,7 +43,9 @@ pub(super) fn statement(syntax: ast::Statement, command: String) -> Result<State
                 name => name.to_ascii_lowercase(),
             })
         }
-        Syntax::StartTransaction { statements, .. } if statements.is_empty() => Control::Begin,
+        Syntax::StartTransaction { statements, modes, .. } if statements.is_empty() => {
+            Control::Begin { read_only: read_only(&modes) }
+        }
         Syntax::Commit { chain: false, .. } => Control::Commit,
         Syntax::Rollback { chain: false, savepoint: None } => Control::Rollback,
         Syntax::Rollback { chain: false, savepoint: Some(name) } => Control::RollbackTo(folded(&name)),
@@ -59,24 +70,16 @@ pub(super) fn statement(syntax: ast::Statement, command: String) -> Result<State
         | Syntax::ShowDatabases { .. }
         | Syntax::LISTEN { .. }
         | Syntax::UNLISTEN { .. } => return Ok(Statement::Other { command }),
-        _ => return Ok(Statement::Write { command }),
+        _ => return Ok(Statement::Write(Write::Unsupported(command).into())),
     };
     Ok(Statement::Control(control))
 }
 
-fn explain(
-    explained: ast::Statement,
-    mut analyze: bool,
-    mut verbose: bool,
-    options: &[ast::UtilityOption],
-) -> Result<Statement, QueryError> {
-    let command = first_word(&explained);
-    let query = match statement(explained, command)? {
-        Statement::Query(query) => query,
-        write @ Statement::Write { .. } => return Ok(write),
-        _ => return Err(SqlState::SyntaxError.error("syntax error: only a query can be explained")),
-    };
-    for ast::UtilityOption { name, arg } in options {
+fn explain(reader: &mut Reader) -> Result<Statement, QueryError> {
+    let has_options = reader.sees("(") && reader.sees_any(&["( SELECT", "( WITH", "( VALUES", "( ("]).is_none();
+    let options = if has_options { reader.run(Parser::parse_utility_options)? } else { Vec::new() };
+    let (mut analyze, mut verbose) = (reader.takes_any(&["ANALYZE", "ANALYSE"]), reader.takes("VERBOSE"));
+    for ast::UtilityOption { name, arg } in &options {
         let value = arg.as_ref().map(|value| value.to_string().to_ascii_lowercase());
         let is_on = !matches!(value.as_deref(), Some("off" | "false" | "0"));
         match folded(name).as_str() {
@@ -87,7 +90,26 @@ fn explain(
             other => return Err(unsupported(format_args!("EXPLAIN option \"{other}\""))),
         }
     }
+    let refuse = |what: String| Ok(Statement::Write(Write::Unsupported(what).into()));
+    let command = reader.parser.peek_token_ref().token.to_string().to_uppercase();
+    let query = match (command != "EXPLAIN").then(|| statement(reader, command)).transpose()? {
+        Some(Statement::Query(query)) => query,
+        Some(Statement::Write(write)) => match *write {
+            Write::Unsupported(what) => return refuse(what),
+            _ if analyze => return refuse(format!("EXPLAIN ANALYZE of {}", write.command())),
+            Write::Rows { query, .. } => query,
+            _ => return refuse(format!("EXPLAIN of {}", write.command())),
+        },
+        _ => return Err(SqlState::SyntaxError.error("syntax error: only a query can be explained")),
+    };
     Ok(Statement::Explain { query, options: ExplainOptions { analyze, verbose } })
+}
+
+fn read_only(modes: &[ast::TransactionMode]) -> Option<bool> {
+    modes.iter().rev().find_map(|mode| match mode {
+        ast::TransactionMode::AccessMode(access) => Some(*access == ast::TransactionAccessMode::ReadOnly),
+        ast::TransactionMode::IsolationLevel(_) => None,
+    })
 }
 
 fn assignment(set: ast::Set) -> Result<Control, QueryError> {
@@ -99,7 +121,9 @@ fn assignment(set: ast::Set) -> Result<Control, QueryError> {
         ast::Set::SetNames { charset_name, .. } => {
             ("client_encoding".into(), vec![ast::Expr::Identifier(charset_name)], false)
         }
-        ast::Set::SetTransaction { snapshot: None, .. } => return Ok(Control::SetTransaction),
+        ast::Set::SetTransaction { snapshot: None, modes, session } => {
+            return Ok(Control::SetTransaction { read_only: read_only(&modes), for_session: session });
+        }
         other => return Err(unsupported(other)),
     };
     let text = |value: &ast::Expr| match value {
@@ -117,57 +141,6 @@ fn setting(name: &ast::ObjectName) -> String {
     name_parts(name).join(".").to_ascii_lowercase()
 }
 
-fn first_word(statement: &ast::Statement) -> String {
+pub(super) fn first_word(statement: &ast::Statement) -> String {
     statement.to_string().split_whitespace().next().unwrap_or_default().into()
-}
-
-fn inspect(query: ast::Query) -> Result<Statement, QueryError> {
-    let mut inspector = Inspector::default();
-    if let ControlFlow::Break(command) = query.visit(&mut inspector) {
-        return Ok(Statement::Write { command });
-    }
-    let Inspector { relations, parameter_count } = inspector;
-    if parameter_count > MAX_PARAMETERS {
-        return Err(SqlState::UndefinedParameter.error(format!("there is no parameter ${parameter_count}")));
-    }
-    Ok(Statement::Query(Query { syntax: Arc::new(query), relations: relations.into(), parameter_count }))
-}
-
-/// Walks a whole query, and stops at anything that writes.
-#[derive(Default)]
-struct Inspector {
-    relations: Vec<Vec<String>>,
-    parameter_count: usize,
-}
-
-impl Visitor for Inspector {
-    type Break = String;
-
-    fn pre_visit_statement(&mut self, statement: &ast::Statement) -> ControlFlow<String> {
-        ControlFlow::Break(first_word(statement))
-    }
-
-    fn pre_visit_query(&mut self, query: &ast::Query) -> ControlFlow<String> {
-        match query.locks.first() {
-            Some(lock) => ControlFlow::Break(format!("SELECT FOR {}", lock.lock_type)),
-            None => ControlFlow::Continue(()),
-        }
-    }
-
-    fn pre_visit_select(&mut self, select: &ast::Select) -> ControlFlow<String> {
-        if select.into.is_some() { ControlFlow::Break("SELECT INTO".into()) } else { ControlFlow::Continue(()) }
-    }
-
-    fn pre_visit_relation(&mut self, name: &ast::ObjectName) -> ControlFlow<String> {
-        self.relations.push(name_parts(name));
-        ControlFlow::Continue(())
-    }
-
-    fn pre_visit_value(&mut self, literal: &ast::ValueWithSpan) -> ControlFlow<String> {
-        if let ast::Value::Placeholder(name) = &literal.value {
-            let number = name.strip_prefix('$').and_then(|digits| digits.parse().ok());
-            self.parameter_count = self.parameter_count.max(number.unwrap_or(0));
-        }
-        ControlFlow::Continue(())
-    }
 }

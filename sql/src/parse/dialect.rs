@@ -10,8 +10,12 @@ use sqlparser::tokenizer::Token;
 
 use super::Placeholders;
 
-#[derive(Debug)]
-pub(super) struct Postgres(pub Placeholders);
+#[derive(Debug, Default)]
+pub(super) struct Postgres {
+    pub placeholders: Placeholders,
+    /// Whether the statement has a time travel clause. Reading those takes `at` and `before` away as aliases.
+    pub travels: bool,
+}
 
 const BASE: PostgreSqlDialect = PostgreSqlDialect {};
 
@@ -54,12 +58,29 @@ impl Dialect for Postgres {
     }
 
     fn is_custom_operator_part(&self, character: char) -> bool {
-        BASE.is_custom_operator_part(character) && (character != '?' || self.0 == Placeholders::Numbered)
+        BASE.is_custom_operator_part(character) && (character != '?' || self.placeholders == Placeholders::Numbered)
+    }
+
+    fn supports_table_versioning(&self) -> bool {
+        self.travels
     }
 
     /// Its operators would take `?`, and its type names would take columns called `line` or `path`.
     fn supports_geometric_types(&self) -> bool {
         false
+    }
+
+    /// These two read `STRUCT<a int>` and `MAP<text, int>` as types.
+    fn supports_struct_literal(&self) -> bool {
+        true
+    }
+
+    fn supports_map_literal_with_angle_brackets(&self) -> bool {
+        true
+    }
+
+    fn supports_long_type_as_bigint(&self) -> bool {
+        true
     }
 
     as_in_base! {

@@ -2,33 +2,44 @@
 
 mod classify;
 mod dialect;
+mod reader;
+mod references;
+pub(crate) mod travel;
+pub(crate) mod write;
 
 use std::sync::Arc;
 
 use icepilot_lake::TableName;
 use icepilot_types::{QueryError, SqlState};
 use sqlparser::ast;
-use sqlparser::parser::{Parser, ParserError};
+use sqlparser::parser::ParserError;
 use sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
 
 use dialect::Postgres;
+use reader::Reader;
+use references::References;
+pub use references::SearchPath;
+pub(crate) use references::metadata_table;
+use write::Write;
+use write::rows::Dml;
 
 /// Bounds the depth of a syntax tree, and so the stack. Lists of values don't count.
 const MAX_WORDS_AND_OPERATORS: usize = 50_000;
 const MAX_NESTING: usize = 100;
 
+/// The parts of a dotted name, as PostgreSQL folds them.
+pub type Name = Vec<String>;
+
 #[derive(Clone, Debug)]
 pub enum Statement {
     Query(Query),
+    /// The query may be that of a write, which is planned and never run.
     Explain {
         query: Query,
         options: ExplainOptions,
     },
     Control(Control),
-    /// Changes something, or might. Whatever isn't known to be harmless is a write.
-    Write {
-        command: String,
-    },
+    Write(Box<Write>),
     /// Harmless, but not supported.
     Other {
         command: String,
@@ -52,8 +63,14 @@ pub enum Control {
     },
     ResetAll,
     Show(String),
-    SetTransaction,
-    Begin,
+    /// `read_only` is `None` where the statement doesn't say.
+    SetTransaction {
+        read_only: Option<bool>,
+        for_session: bool,
+    },
+    Begin {
+        read_only: Option<bool>,
+    },
     Commit,
     Rollback,
     Savepoint(String),
@@ -64,18 +81,25 @@ pub enum Control {
     DiscardAll,
 }
 
-/// A query that only reads, all the way down.
+/// Something that gives rows, and that only reads, all the way down.
 #[derive(Clone, Debug)]
 pub struct Query {
-    pub(crate) syntax: Arc<ast::Query>,
-    /// Every name in a `FROM`, those of common table expressions included.
-    relations: Arc<[Vec<String>]>,
+    pub(crate) syntax: Arc<Syntax>,
+    pub(crate) references: Arc<References>,
     pub(crate) parameter_count: usize,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Debug)]
+pub(crate) enum Syntax {
+    Select(Box<ast::Query>),
+    /// Gives the edits that the statement calls for.
+    Dml(Box<Dml>),
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Placeholders {
     /// `$1`
+    #[default]
     Numbered,
     /// `$1` or `?`
     Either,
@@ -83,39 +107,41 @@ pub enum Placeholders {
 
 /// Returns each statement with its text.
 pub fn parse(sql: &str, placeholders: Placeholders) -> Result<Vec<(&str, Statement)>, QueryError> {
-    let dialect = Postgres(placeholders);
-    let tokens = Tokenizer::new(&dialect, sql).tokenize_with_location().map_err(|cause| syntax_error(cause.into()))?;
+    let tokens = tokenize(&Postgres { placeholders, travels: false }, sql)?;
     let mut offsets = Offsets { sql, at: 0, location: Location::new(1, 1) };
     let mut statements = Vec::new();
     for tokens in tokens.split(|token| token.token == Token::SemiColon) {
         let Some(first) = tokens.iter().find(|token| !matches!(token.token, Token::Whitespace(_))) else { continue };
         let text = offsets.of(tokens[0].span.start)..offsets.of(tokens[tokens.len() - 1].span.end);
         let command = first.token.to_string().to_uppercase();
-        let mut parser =
-            Parser::new(&dialect).with_recursion_limit(MAX_NESTING).with_tokens_with_locations(prepare(tokens)?);
-        let syntax = parser.parse_statement().map_err(syntax_error)?;
-        if parser.peek_token_ref().token != Token::EOF {
-            return parser.expected("end of statement", parser.peek_token()).map_err(syntax_error);
-        }
-        statements.push((sql[text].trim(), classify::statement(syntax, command)?));
+        let mut tokens = prepare(tokens)?;
+        let dialect = Postgres { placeholders, travels: travel::respell(&mut tokens) };
+        statements.push((sql[text].trim(), classify::statement(&mut Reader::new(&dialect, tokens), command)?));
     }
     Ok(statements)
 }
 
 impl Query {
-    /// Every table that the query may name, to be resolved in one view before binding.
-    pub fn table_names(&self, catalog: &str, search_path: &[String]) -> Vec<TableName> {
-        self.relations.iter().flat_map(|parts| candidates(parts, catalog, search_path)).collect()
+    /// The inner error is a write that hides in `syntax`.
+    fn of(syntax: Syntax) -> Result<Result<Self, Write>, QueryError> {
+        let mut references = References::default();
+        let collected = match &syntax {
+            Syntax::Select(query) => references.collect(query),
+            Syntax::Dml(dml) => {
+                references.relations.push(dml.table.clone());
+                references.collect(dml)
+            }
+        };
+        let parameter_count = references.parameter_count()?;
+        let query = Self { syntax: syntax.into(), references: references.into(), parameter_count };
+        Ok(collected.map(|()| query).map_err(|write| *write))
     }
-}
 
-/// The tables that a name of one, two or three parts can mean, in the order to try them.
-pub(crate) fn candidates(parts: &[String], catalog: &str, search_path: &[String]) -> Vec<TableName> {
-    match parts {
-        [] => Vec::new(),
-        [table] => search_path.iter().map(|namespace| TableName::new(catalog, namespace, table)).collect(),
-        [namespace, table] => vec![TableName::new(catalog, namespace, table)],
-        [catalog, namespace @ .., table] => vec![TableName::new(catalog, namespace.join("."), table)],
+    /// Every table that the query may name, to be resolved in one view before binding.
+    pub fn table_names(&self, search_path: SearchPath) -> Vec<TableName> {
+        let relations = &self.references.relations;
+        let inspected: Vec<_> = relations.iter().filter_map(|name| Some(metadata_table(name)?.0)).collect();
+        relations.iter().chain(&inspected).flat_map(|name| search_path.candidates(name)).collect()
     }
 }
 
@@ -127,13 +153,33 @@ pub(crate) fn folded(identifier: &ast::Ident) -> String {
     }
 }
 
-pub(crate) fn name_parts(name: &ast::ObjectName) -> Vec<String> {
+pub(crate) fn name_parts(name: &ast::ObjectName) -> Name {
     name.0.iter().map(|part| part.as_ident().map_or_else(|| part.to_string(), folded)).collect()
+}
+
+fn tokenize(dialect: &Postgres, sql: &str) -> Result<Vec<TokenWithSpan>, QueryError> {
+    Tokenizer::new(dialect, sql).tokenize_with_location().map_err(|cause| syntax_error(cause.into()))
+}
+
+/// Respells what sqlparser can't read: the `>>>` that closes three types, and the `*` of `(s).*`.
+fn respell(tokens: &[TokenWithSpan]) -> Vec<TokenWithSpan> {
+    let mut respelled: Vec<TokenWithSpan> = Vec::with_capacity(tokens.len());
+    for TokenWithSpan { token, span } in tokens {
+        let follows_row =
+            || matches!(&respelled[..], [.., a, b] if a.token == Token::RParen && b.token == Token::Period);
+        let (token, times) = match token {
+            Token::CustomBinaryOperator(signs) if signs.bytes().all(|sign| sign == b'>') => (Token::Gt, signs.len()),
+            Token::Mul if follows_row() => (Token::make_word("*", None), 1),
+            other => (other.clone(), 1),
+        };
+        respelled.extend(std::iter::repeat_n(TokenWithSpan::new(token, *span), times));
+    }
+    respelled
 }
 
 /// Numbers the `?` parameters, and refuses a statement that could exhaust the stack.
 fn prepare(tokens: &[TokenWithSpan]) -> Result<Vec<TokenWithSpan>, QueryError> {
-    let (mut tokens, mut question_marks, mut weight) = (tokens.to_vec(), 0, 0);
+    let (mut tokens, mut question_marks, mut weight) = (respell(tokens), 0, 0);
     let mut starts_item = false;
     for TokenWithSpan { token, .. } in &mut tokens {
         match token {
@@ -197,7 +243,7 @@ mod tests {
             Statement::Query(query) => format!("query/{}", query.parameter_count),
             Statement::Explain { options, .. } => format!("explain/{}", options.analyze),
             Statement::Control(_) => "control".into(),
-            Statement::Write { command } => format!("write/{command}"),
+            Statement::Write(write) => format!("write/{}", write.command()),
             Statement::Other { command } => format!("other/{command}"),
         };
         match parse(sql, Placeholders::Either) {
@@ -211,9 +257,11 @@ mod tests {
         for (sql, expected) in [
             ("SELECT 'DROP TABLE t', 1 AS \"delete\" -- ; DROP TABLE t", "query/0"),
             ("/* hi */ SELECT 1; COMMIT; BEGIN READ WRITE; DELETE FROM t", "query/0 control control write/DELETE"),
-            ("WITH g AS (DELETE FROM t RETURNING n) SELECT count(*) FROM g", "write/DELETE"),
-            ("SELECT (WITH g AS (UPDATE t SET n = 1 RETURNING n) SELECT 1)", "write/UPDATE"),
-            ("EXPLAIN ANALYZE INSERT INTO t VALUES (0)", "write/INSERT"),
+            ("WITH g AS (DELETE FROM t RETURNING n) SELECT count(*) FROM g", "write/DELETE within a query"),
+            ("SELECT (WITH g AS (UPDATE t SET n = 1 RETURNING n) SELECT 1)", "write/UPDATE within a query"),
+            ("WITH g (n) AS (SELECT 1), h AS (SELECT 2) DELETE FROM t", "write/DELETE"),
+            ("INSERT INTO t WITH g AS (DELETE FROM u RETURNING n) SELECT 1", "write/DELETE within a query"),
+            ("EXPLAIN ANALYZE INSERT INTO t VALUES (0)", "write/EXPLAIN ANALYZE of INSERT"),
             ("EXPLAIN (ANALYZE, COSTS off) SELECT 1", "explain/true"),
             ("SELECT n INTO spare FROM t UNION SELECT 1", "write/SELECT INTO"),
             ("SELECT n FROM t FOR UPDATE", "write/SELECT FOR UPDATE"),

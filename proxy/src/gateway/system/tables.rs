@@ -2,24 +2,21 @@
 
 use std::sync::Arc;
 
-use futures::{StreamExt, stream};
 use icepilot_lake::Health;
-use icepilot_sql::from_lake;
+
 use icepilot_types::QueryError;
 
 use super::{Columns, Shared, integers, texts};
 use crate::checkup::{self, Checkup};
 
 pub(super) async fn read(shared: Arc<Shared>) -> Result<Vec<Checkup>, QueryError> {
-    let names = checkup::table_names(&shared.lake).await.map_err(|error| from_lake(&error))?;
-    let checkups = stream::iter(names).map(|name| Checkup::of(&shared.config, &shared.lake, name));
-    Ok(checkups.buffered(checkup::CONCURRENCY).collect().await)
+    Ok(checkup::of_all(&shared.config, &shared.lake).await)
 }
 
 pub(super) fn columns(rows: &[Checkup]) -> Columns {
     let count = |figure: fn(&Health) -> usize| integers(rows, |row| row.health.as_ref().map(figure));
     vec![
-        ("name", texts(rows, |row| Some(row.name.to_string()))),
+        ("name", texts(rows, |row| Some(&row.name))),
         ("status", texts(rows, |row| Some(<&str>::from(row.status())))),
         ("rows", integers(rows, |row| Some(row.health.as_ref()?.rows))),
         ("bytes", integers(rows, |row| Some(row.health.as_ref()?.bytes))),

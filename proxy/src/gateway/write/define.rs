@@ -1,0 +1,167 @@
+//! Creating and dropping schemas, and altering, renaming and dropping tables.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use icepilot_lake::{Alteration, Catalog, LakeError, Outcome, TableName, is_location_property};
+use icepilot_sql::{AlterTable, Ddl, Name, Rename, bind_alterations, from_lake, no_such_table};
+use icepilot_types::{QueryError, SqlState};
+
+use super::staged::{lost_race, outcome_unknown};
+use crate::gateway::request::Request;
+use crate::gateway::system;
+
+/// Every PostgreSQL database has it, so it is made when it is first needed.
+const PUBLIC: &str = "public";
+
+impl Request {
+    pub(super) async fn define(&self, ddl: &Ddl) -> Result<(), QueryError> {
+        let (outcome, excused) = match ddl {
+            Ddl::CreateSchema { name, if_not_exists } => {
+                (self.create_schema(name).await, if_not_exists.then_some(SqlState::DuplicateSchema))
+            }
+            Ddl::DropSchema { name, if_exists, cascade } => {
+                (self.drop_schema(name, *cascade).await, if_exists.then_some(SqlState::InvalidSchemaName))
+            }
+            Ddl::DropTable { names, if_exists } => {
+                (self.drop_tables(names, *if_exists).await, if_exists.then_some(SqlState::UndefinedTable))
+            }
+            Ddl::AlterTable { name, if_exists, alter } => {
+                (self.alter(name, alter).await, if_exists.then_some(SqlState::UndefinedTable))
+            }
+            Ddl::RenameTable { name, if_exists, to } => {
+                (self.rename(name, to).await, if_exists.then_some(SqlState::UndefinedTable))
+            }
+        };
+        outcome.or_else(|error| if Some(error.state) == excused { Ok(()) } else { Err(error) })
+    }
+
+    /// Where a new table goes: without a schema, in the first one of the search path that exists.
+    pub(super) async fn new_name(&self, name: &Name) -> Result<TableName, QueryError> {
+        let mut missing = SqlState::InvalidSchemaName.error("no schema has been selected to create in");
+        for candidate in self.search_path().candidates(name) {
+            let (catalog, namespace) = (self.catalog(&candidate.catalog)?, not_reserved(&candidate.namespace)?);
+            if catalog.has_namespace(namespace).await.map_err(|error| from_lake(&error))? {
+                return Ok(candidate);
+            }
+            if namespace == PUBLIC {
+                return match catalog.create_namespace(PUBLIC, HashMap::new()).await {
+                    Ok(()) | Err(LakeError::NamespaceExists(_)) => Ok(candidate),
+                    Err(error) => Err(from_lake(&error)),
+                };
+            }
+            missing = from_lake(&LakeError::NoSuchNamespace(namespace.into())).with_hint("CREATE SCHEMA makes one.");
+        }
+        Err(missing)
+    }
+
+    /// The server would write with its own rights wherever such a property points.
+    pub(super) fn check_properties<'k>(&self, mut keys: impl Iterator<Item = &'k String>) -> Result<(), QueryError> {
+        match keys.find(|key| is_location_property(key)).filter(|_| !self.identity.admin) {
+            Some(key) => Err(SqlState::InsufficientPrivilege.error(format!("only an admin may set \"{key}\""))),
+            None => Ok(()),
+        }
+    }
+
+    async fn create_schema(&self, name: &Name) -> Result<(), QueryError> {
+        let (catalog, namespace) = self.schema(name)?;
+        catalog.create_namespace(&namespace, HashMap::new()).await.map_err(|error| from_lake(&error))
+    }
+
+    async fn drop_schema(&self, name: &Name, cascade: bool) -> Result<(), QueryError> {
+        let (catalog, namespace) = self.schema(name)?;
+        if cascade {
+            let mut tables = catalog.table_names(Duration::ZERO).await.map_err(|error| from_lake(&error))?;
+            tables.retain(|table| table.namespace == namespace);
+            self.drop_all(&tables).await?;
+        }
+        catalog.drop_namespace(&namespace).await.map_err(|error| from_lake(&error))
+    }
+
+    async fn drop_tables(&self, names: &[Name], if_exists: bool) -> Result<(), QueryError> {
+        let mut tables = Vec::new();
+        for name in names {
+            match self.existing_name(name).await {
+                Err(error) if if_exists && error.state == SqlState::UndefinedTable => {}
+                found => tables.push(found?),
+            }
+        }
+        self.drop_all(&tables).await
+    }
+
+    /// Catalogs drop one table at a time, so whatever can be checked is checked before the first.
+    async fn drop_all(&self, tables: &[TableName]) -> Result<(), QueryError> {
+        tables.iter().try_for_each(|table| self.identity.group.guards.check_unmasked(table))?;
+        for table in tables {
+            self.catalog(&table.catalog)?.drop_table(table).await.map_err(|error| from_lake(&error))?;
+        }
+        Ok(())
+    }
+
+    async fn alter(&self, name: &Name, alter: &AlterTable) -> Result<(), QueryError> {
+        let table = self.target(name).await?;
+        self.identity.group.guards.check_unmasked(table.name())?;
+        let alterations = self.without_tables(|context| bind_alterations(alter, &table, context))?;
+        for alteration in &alterations {
+            if let Alteration::SetProperties(properties) = alteration {
+                self.check_properties(properties.keys())?;
+            }
+        }
+        match self.shared.lake.alter(&table, &alterations).await {
+            Outcome::Applied => Ok(()),
+            Outcome::Stale => Err(lost_race(&"other writers keep changing the table's definition")),
+            Outcome::Refused(cause) => Err(from_lake(&cause)),
+            Outcome::Unknown(cause) => Err(outcome_unknown(&cause)),
+        }
+    }
+
+    async fn rename(&self, name: &Name, to: &Rename) -> Result<(), QueryError> {
+        let from = self.existing_name(name).await?;
+        // A mask names its table, so under another name anyone could read it.
+        self.shared.groups.values().try_for_each(|group| group.guards.check_unmasked(&from))?;
+        let path =
+            icepilot_sql::SearchPath { catalog: &from.catalog, namespaces: std::slice::from_ref(&from.namespace) };
+        let to = match to {
+            Rename::Table(name) => path.candidates(name).pop().filter(|to| to.catalog == from.catalog),
+            Rename::Schema(namespace) => Some(TableName { namespace: namespace.clone(), ..from.clone() }),
+        };
+        let to = to.ok_or_else(|| SqlState::FeatureNotSupported.error("a table cannot move to another catalog"))?;
+        not_reserved(&to.namespace)?;
+        self.catalog(&from.catalog)?.rename_table(&from, &to).await.map_err(|error| from_lake(&error))
+    }
+
+    /// Works on a table whose files can't be read, too.
+    async fn existing_name(&self, name: &Name) -> Result<TableName, QueryError> {
+        for candidate in self.search_path().candidates(name) {
+            not_reserved(&candidate.namespace)?;
+            let loaded = self.catalog(&candidate.catalog)?.load(std::slice::from_ref(&candidate), Duration::ZERO).await;
+            match loaded {
+                Ok(versions) if versions.iter().all(Option::is_none) => {}
+                Err(error @ LakeError::Catalog { .. }) => return Err(from_lake(&error)),
+                Ok(_) | Err(_) => return Ok(candidate),
+            }
+        }
+        Err(no_such_table(name))
+    }
+
+    /// The first of several parts is a catalog. A nested namespace of the default one is quoted whole.
+    fn schema(&self, name: &Name) -> Result<(&dyn Catalog, String), QueryError> {
+        let (catalog, namespace) = match &name[..] {
+            [catalog, namespace @ ..] if !namespace.is_empty() => (catalog, namespace.join(".")),
+            _ => (&self.identity.catalog, name.concat()),
+        };
+        not_reserved(&namespace)?;
+        Ok((self.catalog(catalog)?, namespace))
+    }
+
+    fn catalog(&self, name: &str) -> Result<&dyn Catalog, QueryError> {
+        self.shared.lake.catalog(name).map_err(|error| from_lake(&error))
+    }
+}
+
+pub(in crate::gateway) fn not_reserved(namespace: &str) -> Result<&str, QueryError> {
+    if [system::NAMESPACE, "pg_catalog", "information_schema"].contains(&namespace) {
+        return Err(SqlState::InsufficientPrivilege.error(format!("schema \"{namespace}\" is the system's own")));
+    }
+    Ok(namespace)
+}

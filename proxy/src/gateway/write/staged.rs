@@ -1,0 +1,73 @@
+//! Changes whose files are written and not yet committed.
+
+use icepilot_lake::{Change, Commit, Conflict, Lake, LakeError};
+use icepilot_sql::from_lake;
+use icepilot_types::{QueryError, SqlState};
+
+/// One change for each statement and table, oldest first. Dropping them deletes their files.
+#[derive(Default)]
+pub struct Staged(Vec<Change>);
+
+impl Staged {
+    pub fn of(changes: Vec<Change>) -> Self {
+        Self(changes)
+    }
+
+    pub fn changes(&self) -> &[Change] {
+        &self.0
+    }
+
+    pub fn append(&mut self, mut later: Self) {
+        self.0.append(&mut later.0);
+    }
+
+    pub fn truncate(&mut self, count: usize) {
+        drop(Self(self.0.split_off(count)));
+    }
+
+    /// Commits `merged`, which has the same files in one change for each table. Not safe to cancel.
+    pub async fn commit_as(mut self, merged: &[Change], lake: &Lake) -> Result<(), QueryError> {
+        // From here on the files may be live, whatever becomes of this task.
+        let changes = std::mem::take(&mut self.0);
+        match lake.commit(merged).await {
+            Commit::Applied(_) => Ok(()),
+            Commit::Unknown(cause) => Err(outcome_unknown(&cause)),
+            Commit::Rejected(conflict) => {
+                discard(changes).await;
+                Err(rejected(&conflict))
+            }
+        }
+    }
+}
+
+impl Drop for Staged {
+    fn drop(&mut self) {
+        if let (false, Ok(runtime)) = (self.0.is_empty(), tokio::runtime::Handle::try_current()) {
+            runtime.spawn(discard(std::mem::take(&mut self.0)));
+        }
+    }
+}
+
+async fn discard(changes: Vec<Change>) {
+    for change in changes {
+        change.discard().await;
+    }
+}
+
+pub(super) fn rejected(conflict: &Conflict) -> QueryError {
+    match conflict {
+        Conflict::Failed(cause) => from_lake(cause),
+        race if race.is_race() || matches!(race, Conflict::Contended) => lost_race(race),
+        other => SqlState::FeatureNotSupported.error(other.to_string()),
+    }
+}
+
+pub(super) fn lost_race(cause: &dyn std::fmt::Display) -> QueryError {
+    let error = SqlState::SerializationFailure.error(format!("could not commit: {cause}"));
+    error.with_hint("Nothing was changed. The transaction might succeed if it is run again.")
+}
+
+pub(super) fn outcome_unknown(cause: &LakeError) -> QueryError {
+    let error = SqlState::StatementCompletionUnknown.error(format!("the commit's outcome is unknown: {cause}"));
+    error.with_hint("It may have been applied. Look at the table before running it again.")
+}

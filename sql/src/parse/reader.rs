@@ -1,0 +1,132 @@
+//! sqlparser's parser, for the statements whose grammar is our own. Expressions and queries are still its work.
+
+use icepilot_types::QueryError;
+use sqlparser::ast;
+use sqlparser::parser::{Parser, ParserError};
+use sqlparser::tokenizer::Token;
+
+use super::dialect::Postgres;
+use super::{MAX_NESTING, Name, folded, syntax_error};
+
+pub(super) type Result<T> = std::result::Result<T, QueryError>;
+
+pub(super) struct Reader<'a> {
+    pub parser: Parser<'a>,
+}
+
+/// Reads the whole of a string constant that holds SQL of its own, such as a procedure's `where`.
+pub(super) fn within<T>(text: &str, read: impl FnOnce(&mut Reader) -> Result<T>) -> Result<T> {
+    let dialect = Postgres::default();
+    let mut reader = Reader::new(&dialect, super::prepare(&super::tokenize(&dialect, text)?)?);
+    let value = read(&mut reader)?;
+    reader.end().map(|()| value)
+}
+
+impl<'a> Reader<'a> {
+    pub fn new(dialect: &'a Postgres, tokens: Vec<sqlparser::tokenizer::TokenWithSpan>) -> Self {
+        let parser = Parser::new(dialect).with_recursion_limit(MAX_NESTING).with_tokens_with_locations(tokens);
+        Self { parser }
+    }
+
+    pub fn run<T>(&mut self, parse: impl FnOnce(&mut Parser<'a>) -> std::result::Result<T, ParserError>) -> Result<T> {
+        parse(&mut self.parser).map_err(syntax_error)
+    }
+
+    /// Whether the next tokens are these keywords or signs, which spaces separate.
+    pub fn sees(&self, words: &str) -> bool {
+        words.split(' ').enumerate().all(|(ahead, wanted)| match &self.parser.peek_nth_token_ref(ahead).token {
+            Token::Word(word) => word.quote_style.is_none() && word.value.eq_ignore_ascii_case(wanted),
+            Token::LParen => wanted == "(",
+            Token::RParen => wanted == ")",
+            sign @ (Token::Comma | Token::Period | Token::Eq | Token::RArrow) => sign.to_string() == wanted,
+            sign @ (Token::LBracket | Token::RBracket) => sign.to_string() == wanted,
+            _ => false,
+        })
+    }
+
+    pub fn sees_any<'w>(&self, choices: &[&'w str]) -> Option<&'w str> {
+        choices.iter().copied().find(|words| self.sees(words))
+    }
+
+    pub fn takes(&mut self, words: &str) -> bool {
+        let is_there = self.sees(words);
+        if is_there {
+            words.split(' ').for_each(|_| self.parser.advance_token());
+        }
+        is_there
+    }
+
+    pub fn takes_any(&mut self, choices: &[&str]) -> bool {
+        choices.iter().any(|words| self.takes(words))
+    }
+
+    pub fn expect(&mut self, words: &str) -> Result<()> {
+        if self.takes(words) { Ok(()) } else { self.expected(words) }
+    }
+
+    pub fn expected<T>(&self, what: &str) -> Result<T> {
+        self.parser.expected(what, self.parser.peek_token()).map_err(syntax_error)
+    }
+
+    pub fn is_at_end(&self) -> bool {
+        self.parser.peek_token_ref().token == Token::EOF
+    }
+
+    pub fn end(&self) -> Result<()> {
+        if self.is_at_end() { Ok(()) } else { self.expected("end of statement") }
+    }
+
+    /// What follows `words`, if they are there.
+    pub fn after<T>(&mut self, words: &str, read: impl FnOnce(&mut Self) -> Result<T>) -> Result<Option<T>> {
+        self.takes(words).then(|| read(self)).transpose()
+    }
+
+    pub fn list<T>(&mut self, mut item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
+        let mut items = vec![item(self)?];
+        while self.takes(",") {
+            items.push(item(self)?);
+        }
+        Ok(items)
+    }
+
+    pub fn parenthesized<T>(&mut self, item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
+        self.expect("(")?;
+        let items = self.list(item)?;
+        self.expect(")").map(|()| items)
+    }
+
+    pub fn identifier(&mut self) -> Result<String> {
+        match &self.parser.peek_token_ref().token {
+            Token::Word(word) if !word.value.is_empty() => self.run(Parser::parse_identifier).map(|name| folded(&name)),
+            _ => self.expected("a name"),
+        }
+    }
+
+    pub fn name(&mut self) -> Result<Name> {
+        let mut parts = vec![self.identifier()?];
+        while self.takes(".") {
+            parts.push(self.identifier()?);
+        }
+        Ok(parts)
+    }
+
+    /// A string constant, a number or a dotted name, as text.
+    pub fn text(&mut self) -> Result<String> {
+        match self.parser.peek_token_ref().token.clone() {
+            Token::SingleQuotedString(text) | Token::EscapedStringLiteral(text) | Token::Number(text, _) => {
+                self.parser.advance_token();
+                Ok(text)
+            }
+            Token::Word(_) => Ok(self.name()?.join(".")),
+            _ => self.expected("a string"),
+        }
+    }
+
+    pub fn expr(&mut self) -> Result<ast::Expr> {
+        self.run(Parser::parse_expr)
+    }
+
+    pub fn data_type(&mut self) -> Result<ast::DataType> {
+        self.run(Parser::parse_data_type)
+    }
+}

@@ -2,10 +2,14 @@
 //!
 //! Values travel as Arrow arrays, and a single value as an array of one.
 
+mod copy;
 mod error;
+mod nested;
 mod text;
 mod types;
 
+pub use copy::{CopyFormat, CopyHeader, CopyKind};
 pub use error::{QueryError, SqlState};
-pub use text::{TextWriter, Zone, parse_text};
+pub use nested::{list_array, map_array, member_pairs, struct_array};
+pub use text::{TextWriter, Zone, parse_column, parse_text};
 pub use types::{Numeric, Type};

@@ -1,8 +1,9 @@
 //! The closed set of SQL types, each with exactly one Arrow type.
 
 use std::fmt;
+use std::sync::Arc;
 
-use arrow::datatypes::{DataType, IntervalUnit, TimeUnit};
+use arrow::datatypes::{DataType, Field, IntervalUnit, TimeUnit};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Type {
@@ -21,8 +22,12 @@ pub enum Type {
     Timestamp,
     Timestamptz,
     Interval,
-    /// Of one dimension.
+    /// Iceberg's list. It has one dimension, and its elements may be lists of any lengths.
     Array(Box<Type>),
+    /// At least one member, each with a name of its own.
+    Struct(Vec<(String, Type)>),
+    /// From keys, which are distinct and never NULL, to values.
+    Map(Box<Type>, Box<Type>),
 }
 
 /// Unlike PostgreSQL's, a `numeric` always has a fixed scale within 38 digits.
@@ -67,6 +72,13 @@ impl Type {
             Self::Timestamptz => DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into())),
             Self::Interval => DataType::Interval(IntervalUnit::MonthDayNano),
             Self::Array(element) => DataType::new_list(element.to_arrow(), true),
+            Self::Struct(members) => {
+                DataType::Struct(members.iter().map(|(name, ty)| Field::new(name, ty.to_arrow(), true)).collect())
+            }
+            Self::Map(key, value) => {
+                let pair = vec![Field::new("key", key.to_arrow(), false), Field::new("value", value.to_arrow(), true)];
+                DataType::Map(Arc::new(Field::new_struct("entries", pair, false)), false)
+            }
         }
     }
 
@@ -93,13 +105,54 @@ impl Type {
             Arrow::Timestamp(_, None) => Self::Timestamp,
             Arrow::Timestamp(_, Some(_)) => Self::Timestamptz,
             Arrow::Interval(_) | Arrow::Duration(_) => Self::Interval,
-            Arrow::List(element) | Arrow::LargeList(element) => match Self::from_arrow(element.data_type())? {
-                Self::Array(_) => return None,
-                element => Self::Array(Box::new(element)),
-            },
+            Arrow::List(element) | Arrow::LargeList(element) => Self::array_of(Self::from_arrow(element.data_type())?),
+            Arrow::Struct(fields) if !fields.is_empty() => {
+                let member = |field: &Arc<Field>| Some((field.name().clone(), Self::from_arrow(field.data_type())?));
+                Self::Struct(fields.iter().map(member).collect::<Option<_>>()?)
+            }
+            Arrow::Map(entries, _) => {
+                let Self::Struct(pair) = Self::from_arrow(entries.data_type())? else { return None };
+                let [(_, key), (_, value)] = pair.try_into().ok()?;
+                Self::map_of(key, value)
+            }
             Arrow::Dictionary(_, values) => return Self::from_arrow(values),
             _ => return None,
         })
+    }
+
+    pub fn array_of(element: Self) -> Self {
+        Self::Array(Box::new(element))
+    }
+
+    pub fn map_of(key: Self, value: Self) -> Self {
+        Self::Map(Box::new(key), Box::new(value))
+    }
+
+    /// The types one level down: an array's element, a struct's members, or a map's key and value.
+    pub fn children(&self) -> Vec<&Self> {
+        match self {
+            Self::Array(element) => vec![element],
+            Self::Struct(members) => members.iter().map(|(_, ty)| ty).collect(),
+            Self::Map(key, value) => vec![key, value],
+            _ => Vec::new(),
+        }
+    }
+
+    /// Whether `test` holds for this type, or for any within it.
+    pub fn contains(&self, test: &impl Fn(&Self) -> bool) -> bool {
+        test(self) || self.children().into_iter().any(|child| child.contains(test))
+    }
+
+    pub fn is_nested(&self) -> bool {
+        matches!(self, Self::Array(_) | Self::Struct(_) | Self::Map(..))
+    }
+
+    /// Whether its text form is JSON, because PostgreSQL has no such type that drivers decode.
+    pub fn is_json(&self) -> bool {
+        match self {
+            Self::Array(element) => element.is_nested(),
+            other => other.is_nested(),
+        }
     }
 
     pub fn is_integer(&self) -> bool {
@@ -135,6 +188,11 @@ impl fmt::Display for Type {
             Self::Timestamptz => "timestamp with time zone",
             Self::Interval => "interval",
             Self::Array(element) => return write!(f, "{element}[]"),
+            Self::Struct(members) => {
+                let members: Vec<_> = members.iter().map(|(name, ty)| format!("{name} {ty}")).collect();
+                return write!(f, "struct<{}>", members.join(", "));
+            }
+            Self::Map(key, value) => return write!(f, "map<{key}, {value}>"),
         })
     }
 }

@@ -7,6 +7,7 @@ mod service;
 mod session;
 mod socket;
 mod status;
+mod update;
 
 use std::convert::Infallible;
 use std::sync::Arc;

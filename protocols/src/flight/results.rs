@@ -59,6 +59,12 @@ fn size_bytes(values: &dyn Array) -> usize {
             let offsets = lists.value_offsets();
             offsets_bytes + size_bytes(&lists.values().slice(offsets[0] as usize, span(offsets)))
         }
+        DataType::Map(..) => {
+            let maps = values.as_map();
+            let offsets = maps.value_offsets();
+            offsets_bytes + size_bytes(&maps.entries().slice(offsets[0] as usize, span(offsets)))
+        }
+        DataType::Struct(_) => values.as_struct().columns().iter().map(|member| size_bytes(member)).sum(),
         other => other.primitive_width().unwrap_or(1) * values.len(),
     }
 }

@@ -99,7 +99,7 @@ impl<B: Backend> FlightSqlService for Service<B> {
     ) -> Result<i64, Status> {
         let session = self.session(&request)?;
         let work = async { session.update(&session.parse(&command.query).await?).await };
-        session.attempt(work).await.map(|()| 0).map_err(to_status)
+        session.attempt(work).await.map_err(to_status)
     }
 
     async fn do_action_create_prepared_statement(
@@ -142,7 +142,7 @@ impl<B: Backend> FlightSqlService for Service<B> {
             session.bind(handle, parameters::receive(request.into_inner()).await).await?;
             session.update(&session.bound(handle).await?).await
         };
-        session.attempt(work).await.map(|()| 0).map_err(to_status)
+        session.attempt(work).await.map_err(to_status)
     }
 
     async fn do_action_close_prepared_statement(

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use arrow::array::ArrayRef;
 use arrow::datatypes::{Schema, SchemaRef};
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
@@ -13,9 +12,10 @@ use moka::sync::Cache;
 use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
 
+use super::parameters::Row;
 use super::status::shutting_down;
-use super::{parameters, results};
-use crate::{Description, Reply, Rows, Session};
+use super::{parameters, results, update};
+use crate::{Description, Rows, Session};
 
 const MAX_HANDLES: u64 = 1024;
 const STATEMENT_IDLE_TIME: Duration = Duration::from_secs(12 * 60 * 60);
@@ -24,7 +24,7 @@ const TICKET_IDLE_TIME: Duration = Duration::from_secs(10 * 60);
 pub struct FlightSession<S: Session> {
     pub user: String,
     /// Held while a statement starts, and not while its rows stream.
-    session: Mutex<S>,
+    session: Arc<Mutex<S>>,
     shutdown: CancellationToken,
     prepared: Cache<Bytes, Query<S::Statement>>,
     tickets: Cache<Bytes, Query<S::Statement>>,
@@ -36,13 +36,18 @@ pub struct Query<T> {
     statement: Option<T>,
     /// What the client was last told.
     pub description: Description,
-    parameters: Vec<ArrayRef>,
+    /// The statement runs once for each row.
+    parameters: Arc<[Row]>,
 }
 
 impl<T> Query<T> {
     /// Empty for a statement without rows, which is how JDBC knows an update.
     pub fn schema(&self) -> SchemaRef {
         self.description.columns.clone().unwrap_or_else(|| Arc::new(Schema::empty()))
+    }
+
+    fn check_bound(&self) -> Result<(), QueryError> {
+        self.parameters.iter().try_for_each(|row| parameters::check_count(row.len(), self.description.parameters.len()))
     }
 }
 
@@ -53,7 +58,7 @@ impl<S: Session> FlightSession<S> {
             handles.time_to_idle(idle_time).build()
         };
         let (prepared, tickets) = (handles(STATEMENT_IDLE_TIME), handles(TICKET_IDLE_TIME));
-        Self { user, session: Mutex::new(session), shutdown, prepared, tickets }
+        Self { user, session: Arc::new(Mutex::new(session)), shutdown, prepared, tickets }
     }
 
     /// Runs one call's work, so that a shutdown ends it and the session hears of its error.
@@ -76,7 +81,7 @@ impl<S: Session> FlightSession<S> {
             Some(statement) => session.describe(statement, &[]).await?,
             None => Description { parameters: Vec::new(), columns: None },
         };
-        Ok(Query { statement, description, parameters: Vec::new() })
+        Ok(Query { statement, description, parameters: parameters::none().into() })
     }
 
     /// Returns the statement's handle.
@@ -89,11 +94,18 @@ impl<S: Session> FlightSession<S> {
     }
 
     /// The values stay bound until others replace them. If they are refused, none are bound.
-    pub async fn bind(&self, handle: &Bytes, values: Result<Vec<ArrayRef>, QueryError>) -> Result<(), QueryError> {
-        let query = Query { parameters: Vec::new(), ..self.find_prepared(handle)? };
+    pub async fn bind(&self, handle: &Bytes, rows: Result<Vec<Row>, QueryError>) -> Result<(), QueryError> {
+        let query = Query { parameters: parameters::none().into(), ..self.find_prepared(handle)? };
         self.prepared.insert(handle.clone(), query.clone());
         let zone = self.session.lock().await.time_zone();
-        let parameters = parameters::convert(&values?, &query.description.parameters, &zone)?;
+        let rows = rows?;
+        if rows.len() != 1 && query.description.columns.is_some() {
+            return Err(SqlState::FeatureNotSupported
+                .error("a query takes exactly one row of parameters")
+                .with_hint("Execute the statement once for each row."));
+        }
+        let converted = rows.iter().map(|row| parameters::convert(row, &query.description.parameters, &zone));
+        let parameters = converted.collect::<Result<_, _>>()?;
         self.prepared.insert(handle.clone(), Query { parameters, ..query });
         Ok(())
     }
@@ -102,7 +114,8 @@ impl<S: Session> FlightSession<S> {
     pub async fn bound(&self, handle: &Bytes) -> Result<Query<S::Statement>, QueryError> {
         let mut query = self.find_prepared(handle)?;
         if let Some(statement) = &query.statement {
-            let declared: Vec<_> = query.parameters.iter().map(|value| Type::from_arrow(value.data_type())).collect();
+            let first = query.parameters.iter().take(1).flatten();
+            let declared: Vec<_> = first.map(|value| Type::from_arrow(value.data_type())).collect();
             query.description = self.session.lock().await.describe(statement, &declared).await?;
         }
         Ok(query)
@@ -110,7 +123,7 @@ impl<S: Session> FlightSession<S> {
 
     /// A query waits for its ticket to be redeemed. A statement without rows runs now, as its ticket may never be.
     pub async fn issue_ticket(&self, mut query: Query<S::Statement>) -> Result<Bytes, QueryError> {
-        parameters::check_count(query.parameters.len(), query.description.parameters.len())?;
+        query.check_bound()?;
         if query.description.columns.is_none() {
             self.update(&query).await?;
             query.statement = None;
@@ -135,22 +148,21 @@ impl<S: Session> FlightSession<S> {
         Ok((schema, batches.boxed()))
     }
 
-    /// Runs a statement to its end, and discards any rows.
-    pub async fn update(&self, query: &Query<S::Statement>) -> Result<(), QueryError> {
-        parameters::check_count(query.parameters.len(), query.description.parameters.len())?;
-        self.start(query).await?.try_for_each(|_| async { Ok(()) }).await
+    /// Runs a statement to its end, discards any rows, and returns how many it changed.
+    pub async fn update(&self, query: &Query<S::Statement>) -> Result<i64, QueryError> {
+        query.check_bound()?;
+        let Some(statement) = &query.statement else { return Ok(0) };
+        let session = self.session.clone().lock_owned().await;
+        let changed = update::run(session, statement.clone(), query.parameters.clone()).await?;
+        Ok(changed.try_into().unwrap_or(i64::MAX))
     }
 
     async fn start(&self, query: &Query<S::Statement>) -> Result<Rows, QueryError> {
-        let Some(statement) = &query.statement else { return Ok(stream::empty().boxed()) };
-        match self.session.lock().await.execute(statement, &query.parameters).await? {
-            Reply::Rows { rows, .. } => Ok(rows),
-            Reply::Deallocate(Some(name)) => {
-                Err(SqlState::InvalidSqlStatementName.error(format!("prepared statement \"{name}\" does not exist")))
-            }
-            // Handles have no names in SQL, and the driver that holds them closes them.
-            Reply::Done(_) | Reply::Deallocate(None) | Reply::Discard => Ok(stream::empty().boxed()),
-        }
+        let (Some(statement), [parameters]) = (&query.statement, &*query.parameters) else {
+            return Ok(stream::empty().boxed());
+        };
+        let reply = self.session.lock().await.execute(statement, parameters).await?;
+        update::outcome(reply).map(|(_, rows)| rows)
     }
 
     fn find_prepared(&self, handle: &Bytes) -> Result<Query<S::Statement>, QueryError> {

@@ -11,6 +11,8 @@ use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
 const MAX_MESSAGE_BYTES: usize = 16 << 20;
 /// PostgreSQL's own limit, so that a stranger can't make us hold much.
 const MAX_LOGIN_MESSAGE_BYTES: usize = 10_000;
+/// A longer `CopyData` is taken as several of this size, since where they end means nothing.
+const COPY_PIECE_BYTES: usize = 256 << 10;
 const READ_BYTES: usize = 8 << 10;
 /// A buffer that one large message grew beyond this is given back.
 const RETAINED_BYTES: usize = 1 << 20;
@@ -96,6 +98,9 @@ fn take_frame(buffer: &mut BytesMut, phase: Phase) -> Result<Option<Frame>, Quer
     if length < 4 {
         return Err(violation(format!("invalid message length {length}")));
     }
+    if phase == Phase::Queries && buffer[0] == b'd' && length > 4 + COPY_PIECE_BYTES {
+        return Ok(take_copy_piece(buffer, length));
+    }
     if length > limit {
         return Err(violation(format!("message of {length} bytes is over the limit of {limit} bytes")));
     }
@@ -108,6 +113,15 @@ fn take_frame(buffer: &mut BytesMut, phase: Phase) -> Result<Option<Frame>, Quer
         *buffer = BytesMut::from(&buffer[..]);
     }
     Ok(Some(Frame { tag, body }))
+}
+
+/// Leaves the rest of the message in `buffer`, under a header of its own.
+fn take_copy_piece(buffer: &mut BytesMut, length: usize) -> Option<Frame> {
+    let body = Bytes::copy_from_slice(buffer.get(5..5 + COPY_PIECE_BYTES)?);
+    buffer.advance(COPY_PIECE_BYTES);
+    buffer[0] = b'd';
+    buffer[1..5].copy_from_slice(&((length - COPY_PIECE_BYTES) as u32).to_be_bytes());
+    Some(Frame { tag: b'd', body })
 }
 
 /// Holds only whole messages between awaits, so that an error can follow wherever a query is dropped.

@@ -15,6 +15,7 @@ use super::codec::{self, Failure, Frame, Input, Output, Phase, Severity, c_strin
 use super::queries::Queries;
 use super::request::{Request, unknown_tag};
 use super::rows::FLUSH_BYTES;
+use super::watch::Watch;
 use super::{FAREWELL_TIMEOUT, Server, startup};
 use crate::{Backend, Session, Transaction};
 
@@ -68,7 +69,7 @@ impl<S: Session> Connection<'_, S> {
                 b'Q' | b'F' | b'P' | b'B' | b'D' | b'E' | b'C' | b'H' if skips_until_sync => continue,
                 b'Q' | b'F' => true,
                 b'P' | b'B' | b'D' | b'E' | b'C' | b'H' => false,
-                // What is left of a refused COPY, which the protocol says to ignore.
+                // What is left of a failed COPY, which the protocol says to ignore.
                 b'd' | b'c' | b'f' => continue,
                 other => return Err(unknown_tag(other).into()),
             };
@@ -100,18 +101,10 @@ impl<S: Session> Connection<'_, S> {
         Ok(frame)
     }
 
-    /// Leaving the `select!` drops the work, which is what stops the engine.
     async fn answer(&mut self, frame: &Frame) -> Result<(), Failure> {
         let request = Request::decode(frame.tag, &frame.body)?;
-        let cancel = self.cancel.token();
-        tokio::select! {
-            biased;
-            outcome = self.queries.answer(request, self.output) => outcome,
-            () = cancel.cancelled() => {
-                Err(SqlState::QueryCanceled.error("canceling statement due to user request").into())
-            }
-            () = self.input.disconnected() => Err(Failure::Disconnected),
-        }
+        let mut watch = Watch { input: self.input, cancel: self.cancel.token() };
+        self.queries.answer(request, &mut watch, self.output).await
     }
 
     fn report_settings(&mut self) {

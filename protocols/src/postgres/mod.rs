@@ -4,6 +4,7 @@ mod binary;
 mod cancel;
 mod codec;
 mod connection;
+mod copy;
 mod oids;
 mod portal;
 mod queries;
@@ -11,6 +12,7 @@ mod request;
 mod rows;
 mod scram;
 mod startup;
+mod watch;
 
 use std::sync::Arc;
 use std::time::Duration;

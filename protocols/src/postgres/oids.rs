@@ -5,6 +5,8 @@ use icepilot_types::{Numeric, QueryError, SqlState, Type};
 
 const UNSPECIFIED: u32 = 0;
 const UNKNOWN: u32 = 705;
+pub const JSON: u32 = 114;
+pub const JSONB: u32 = 3802;
 /// `varchar`, `bpchar` and `name`, each with its array's oid.
 const TEXT_ALIASES: [(u32, u32); 3] = [(1043, 1015), (1042, 1014), (19, 1003)];
 
@@ -48,16 +50,14 @@ fn with_array(ty: &Type) -> (u32, u32) {
         Type::Timestamp => (1114, 1115),
         Type::Timestamptz => (1184, 1185),
         Type::Interval => (1186, 1187),
-        Type::Array(element) => {
-            let (_, array) = with_array(element);
-            (array, array)
-        }
+        Type::Array(element) if !ty.is_json() => (with_array(element).1, JSON),
+        Type::Array(_) | Type::Struct(_) | Type::Map(..) => (JSON, JSON),
     }
 }
 
-/// `None` if the client leaves the type to the server.
+/// `None` if the client leaves the type to the server, as it does with JSON, which can spell any nested type.
 pub fn declared_type(oid: u32) -> Result<Option<Type>, QueryError> {
-    if matches!(oid, UNSPECIFIED | UNKNOWN) {
+    if matches!(oid, UNSPECIFIED | UNKNOWN | JSON | JSONB) {
         return Ok(None);
     }
     let mut known =
@@ -77,7 +77,7 @@ pub fn length(ty: &Type) -> i16 {
         Type::Int4 | Type::Float4 | Type::Date => 4,
         Type::Int8 | Type::Float8 | Type::Time | Type::Timestamp | Type::Timestamptz => 8,
         Type::Uuid | Type::Interval => 16,
-        Type::Numeric(_) | Type::Text | Type::Bytea | Type::Array(_) => -1,
+        Type::Numeric(_) | Type::Text | Type::Bytea | Type::Array(_) | Type::Struct(_) | Type::Map(..) => -1,
     }
 }
 

@@ -12,6 +12,8 @@ use super::rows::Cursor;
 use super::{binary, oids};
 use crate::{Description, Session};
 
+const JSONB_VERSION: u8 = 1;
+
 pub struct Prepared<T> {
     /// `None` is the empty query.
     pub statement: Option<T>,
@@ -25,6 +27,20 @@ struct Parameter {
     /// As declared, since pgjdbc refuses to hear that its `varchar` became `text`.
     oid: u32,
     ty: Type,
+}
+
+impl Parameter {
+    fn read(&self, value: Option<&[u8]>, format: Format, zone: &Zone) -> Result<ArrayRef, QueryError> {
+        let Some(bytes) = value else { return Ok(new_null_array(&self.ty.to_arrow(), 1)) };
+        let text = match (format, self.oid) {
+            (Format::Text, _) | (Format::Binary, oids::JSON) => bytes,
+            (Format::Binary, oids::JSONB) => bytes
+                .strip_prefix(&[JSONB_VERSION])
+                .ok_or_else(|| SqlState::InvalidBinaryRepresentation.error("unsupported jsonb version number"))?,
+            (Format::Binary, _) => return binary::decode(bytes, &self.ty, zone),
+        };
+        parse_text(utf8(text)?, &self.ty, zone)
+    }
 }
 
 impl<T> Prepared<T> {
@@ -46,7 +62,8 @@ impl<T> Prepared<T> {
             Some(Some(ty)) => Parameter { oid: oids[index], ty: ty.clone() },
             _ => {
                 let ty = described.get(index).cloned().unwrap_or(Type::Text);
-                Parameter { oid: oids::of(&ty), ty }
+                let json = oids.get(index).copied().filter(|oid| matches!(*oid, oids::JSON | oids::JSONB));
+                Parameter { oid: json.unwrap_or_else(|| oids::of(&ty)), ty }
             }
         });
         Ok(Self { statement, columns, parameters: parameters.collect(), used_parameters: described.len() })
@@ -84,6 +101,8 @@ pub struct Portal<T> {
 pub enum Progress {
     Bound(Vec<ArrayRef>),
     Started(Cursor),
+    /// A write, which must not run again.
+    Finished,
 }
 
 impl<T> Portal<T> {
@@ -98,11 +117,7 @@ impl<T> Portal<T> {
         let parameter_formats = Format::for_each(&bind.parameter_formats, supplied, "parameters")?;
         let values = (prepared.parameters.iter().zip(&bind.parameters).zip(parameter_formats))
             .take(prepared.used_parameters)
-            .map(|((Parameter { ty, .. }, value), format)| match (value, format) {
-                (None, _) => Ok(new_null_array(&ty.to_arrow(), 1)),
-                (Some(text), Format::Text) => parse_text(utf8(text)?, ty, zone),
-                (Some(bytes), Format::Binary) => binary::decode(bytes, ty),
-            })
+            .map(|((parameter, value), format)| parameter.read(*value, format, zone))
             .collect::<Result<_, _>>()?;
         let formats = match prepared.columns {
             Some(_) => Format::for_each(&bind.result_formats, prepared.column_count(), "columns")?,

@@ -11,9 +11,11 @@ use pgwire::messages::extendedquery::{BindComplete, CloseComplete, ParseComplete
 use pgwire::messages::response::{CommandComplete, EmptyQueryResponse};
 
 use super::codec::{Failure, Output};
+use super::copy;
 use super::portal::{Portal, Prepared, Progress};
 use super::request::{Bind, Format, Request, Target};
 use super::rows::{self, Cursor, Fetched};
+use super::watch::Watch;
 use crate::{Reply, Rows, Session, Transaction};
 
 const MAX_STATEMENTS: usize = 10_000;
@@ -30,6 +32,8 @@ pub struct Queries<S: Session> {
 enum Outcome {
     Rows(SchemaRef, Rows),
     Done(&'static str),
+    /// With the command tag.
+    Changed(String),
 }
 
 impl<S: Session> Queries<S> {
@@ -37,12 +41,17 @@ impl<S: Session> Queries<S> {
         Self { portals: HashMap::new(), statements: HashMap::new(), session }
     }
 
-    /// Dropping the future drops the query that it runs, portal and all.
-    pub async fn answer(&mut self, request: Request<'_>, output: &mut Output) -> Result<(), Failure> {
+    /// An interruption drops the query that it runs, portal and all.
+    pub async fn answer(
+        &mut self,
+        request: Request<'_>,
+        watch: &mut Watch<'_>,
+        output: &mut Output,
+    ) -> Result<(), Failure> {
         match request {
-            Request::Query(sql) => self.simple_query(sql, output).await?,
+            Request::Query(sql) => self.simple_query(sql, watch, output).await?,
             Request::Parse { name, sql, oids } => {
-                self.parse(name, sql, &oids).await?;
+                watch.run(self.parse(name, sql, &oids)).await??;
                 output.send(ParseComplete::new());
             }
             Request::Bind(bind) => {
@@ -50,7 +59,7 @@ impl<S: Session> Queries<S> {
                 output.send(BindComplete::new());
             }
             Request::Describe(target) => self.describe(&target, output)?,
-            Request::Execute { portal, max_rows } => self.execute(portal, max_rows, output).await?,
+            Request::Execute { portal, max_rows } => self.execute(portal, max_rows, watch, output).await?,
             Request::Close(target) => {
                 match target {
                     Target::Statement(name) => drop(self.statements.remove(name)),
@@ -58,7 +67,7 @@ impl<S: Session> Queries<S> {
                 }
                 output.send(CloseComplete::new());
             }
-            Request::Flush => output.flush().await?,
+            Request::Flush => watch.run(output.flush()).await??,
             Request::Sync => {}
         }
         Ok(())
@@ -71,7 +80,7 @@ impl<S: Session> Queries<S> {
         }
     }
 
-    async fn simple_query(&mut self, sql: &str, output: &mut Output) -> Result<(), Failure> {
+    async fn simple_query(&mut self, sql: &str, watch: &mut Watch<'_>, output: &mut Output) -> Result<(), Failure> {
         self.statements.remove(UNNAMED);
         self.portals.remove(UNNAMED);
         let statements = self.session.parse(sql)?;
@@ -79,15 +88,16 @@ impl<S: Session> Queries<S> {
             output.send(EmptyQueryResponse::new());
         }
         for statement in &statements {
-            match self.start(statement, &[]).await? {
+            match self.start(statement, &[], watch, output).await? {
                 Outcome::Rows(columns, rows) => {
                     let formats = vec![Format::Text; columns.fields().len()];
                     output.send(rows::describe(&columns, &formats)?);
                     let zone = self.session.time_zone();
-                    let fetched = Cursor::new(rows).fetch(None, &formats, &zone, output).await?;
+                    let fetched = watch.run(Cursor::new(rows).fetch(None, &formats, &zone, output)).await??;
                     send_end(fetched, output);
                 }
                 Outcome::Done(tag) => output.send(CommandComplete::new(tag.to_owned())),
+                Outcome::Changed(tag) => output.send(CommandComplete::new(tag)),
             }
         }
         Ok(())
@@ -139,7 +149,13 @@ impl<S: Session> Queries<S> {
         Ok(())
     }
 
-    async fn execute(&mut self, name: &str, max_rows: Option<usize>, output: &mut Output) -> Result<(), Failure> {
+    async fn execute(
+        &mut self,
+        name: &str,
+        max_rows: Option<usize>,
+        watch: &mut Watch<'_>,
+        output: &mut Output,
+    ) -> Result<(), Failure> {
         // It is out of the map while it runs, so that an error or a cancel drops its rows.
         let (name, mut portal) = self.portals.remove_entry(name).ok_or_else(|| no_portal(name))?;
         let mut cursor = match (portal.progress, &portal.prepared.statement) {
@@ -148,16 +164,27 @@ impl<S: Session> Queries<S> {
                 self.portals.insert(name, Portal { progress: Progress::Bound(Vec::new()), ..portal });
                 return Ok(());
             }
-            (Progress::Bound(parameters), Some(statement)) => match self.start(statement, &parameters).await? {
-                Outcome::Rows(columns, rows) => {
-                    portal.prepared.check_columns(&columns)?;
-                    Cursor::new(rows)
+            (Progress::Bound(parameters), Some(statement)) => {
+                match self.start(statement, &parameters, watch, output).await? {
+                    Outcome::Rows(columns, rows) => {
+                        portal.prepared.check_columns(&columns)?;
+                        Cursor::new(rows)
+                    }
+                    Outcome::Done(tag) => {
+                        output.send(CommandComplete::new(tag.to_owned()));
+                        return Ok(());
+                    }
+                    Outcome::Changed(tag) => {
+                        output.send(CommandComplete::new(tag));
+                        self.portals.insert(name, Portal { progress: Progress::Finished, ..portal });
+                        return Ok(());
+                    }
                 }
-                Outcome::Done(tag) => {
-                    output.send(CommandComplete::new(tag.to_owned()));
-                    return Ok(());
-                }
-            },
+            }
+            (Progress::Finished, _) => {
+                let message = format!("portal \"{name}\" cannot be run");
+                return Err(SqlState::ObjectNotInPrerequisiteState.error(message).into());
+            }
             (Progress::Started(_), _) if self.session.transaction() == Transaction::Failed => {
                 let message = "current transaction is aborted, commands ignored until end of transaction block";
                 return Err(SqlState::InFailedSqlTransaction.error(message).into());
@@ -165,7 +192,7 @@ impl<S: Session> Queries<S> {
             (Progress::Started(cursor), _) => cursor,
         };
         let zone = self.session.time_zone();
-        let fetched = cursor.fetch(max_rows, &portal.formats, &zone, output).await?;
+        let fetched = watch.run(cursor.fetch(max_rows, &portal.formats, &zone, output)).await??;
         send_end(fetched, output);
         portal.progress = Progress::Started(cursor);
         self.portals.insert(name, portal);
@@ -173,15 +200,31 @@ impl<S: Session> Queries<S> {
     }
 
     /// Runs a statement, and applies what it does to statements and portals.
-    async fn start(&mut self, statement: &S::Statement, parameters: &[ArrayRef]) -> Result<Outcome, QueryError> {
+    async fn start(
+        &mut self,
+        statement: &S::Statement,
+        parameters: &[ArrayRef],
+        watch: &mut Watch<'_>,
+        output: &mut Output,
+    ) -> Result<Outcome, Failure> {
         let was_in_block = self.session.transaction() != Transaction::Idle;
-        let reply = self.session.execute(statement, parameters).await?;
+        let mut reply = match watch.run(self.session.execute(statement, parameters)).await {
+            Err(Failure::Error(cancelled)) => self.session.settle().await.ok_or(cancelled)??,
+            outcome => outcome??,
+        };
+        if let Reply::CopyIn { columns, format } = reply {
+            reply = copy::receive(&mut self.session, statement, (columns, format), watch, output).await?;
+        }
         if was_in_block && self.session.transaction() == Transaction::Idle {
             self.portals.clear();
         }
         Ok(match reply {
             Reply::Rows { columns, rows } => Outcome::Rows(columns, rows),
             Reply::Done(tag) => Outcome::Done(tag),
+            // The 0 is where PostgreSQL once gave the new row's oid.
+            Reply::Changed { command: "INSERT", rows } => Outcome::Changed(format!("INSERT 0 {rows}")),
+            Reply::Changed { command, rows } => Outcome::Changed(format!("{command} {rows}")),
+            Reply::CopyIn { .. } => return Err(SqlState::InternalError.error("COPY asked for its rows twice").into()),
             Reply::Deallocate(Some(name)) => {
                 self.statements.remove(&name).ok_or_else(|| no_statement(&name))?;
                 Outcome::Done("DEALLOCATE")

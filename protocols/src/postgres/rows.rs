@@ -105,7 +105,7 @@ impl<'a> RowWriter<'a> {
         let columns = batch.columns().iter().zip(formats).map(|(values, format)| {
             let writer = match format {
                 Format::Text => ValueWriter::Text(TextWriter::new(values, zone)?),
-                Format::Binary => ValueWriter::Binary(BinaryWriter::new(values)?),
+                Format::Binary => ValueWriter::Binary(BinaryWriter::new(values, zone)?),
             };
             Ok((values.nulls(), writer))
         });

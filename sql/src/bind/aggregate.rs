@@ -151,7 +151,8 @@ impl<'a> Binder<'a> {
                     .map(|(total, count)| self.numeric_arithmetic(Function::Divide, total, count))
                     .transpose();
             }
-            ("min" | "max", Type::Bool | Type::Uuid | Type::Bytea | Type::Array(_)) => return Ok(None),
+            ("min" | "max", Type::Bool | Type::Uuid | Type::Bytea) => return Ok(None),
+            ("min" | "max", _) if ty.is_nested() => return Ok(None),
             ("min" | "max", _) => {
                 let function = if name == "min" { min_max::min_udaf() } else { min_max::max_udaf() };
                 let computed = if ty.is_float() { Type::Float8 } else { ty.clone() };
@@ -164,8 +165,7 @@ impl<'a> Binder<'a> {
             ("string_agg", Type::Text) if rest[0].as_text().is_some() => {
                 (string_agg::string_agg_udaf(), ty, Type::Text)
             }
-            ("array_agg", Type::Array(_)) => return Ok(None),
-            ("array_agg", _) => (array_agg::array_agg_udaf(), ty.clone(), Type::Array(Box::new(ty))),
+            ("array_agg", _) => (array_agg::array_agg_udaf(), ty.clone(), Type::array_of(ty)),
             _ => match spread(name).filter(|_| ty.is_number() && !modifiers.distinct) {
                 Some(function) if ty.is_float() => (function, Type::Float8, Type::Float8),
                 Some(function) => {

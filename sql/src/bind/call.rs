@@ -4,6 +4,7 @@ use datafusion::logical_expr::{Operator, lit};
 use icepilot_types::{QueryError, SqlState, Type};
 use sqlparser::ast;
 
+use super::construct::Constructor;
 use super::names::Target;
 use super::scope::Clause;
 use super::typed::Typed;
@@ -146,8 +147,8 @@ impl<'a> Binder<'a> {
             "localtimestamp" => self.cast(self.now(), &Type::Timestamp)?,
             "current_date" => self.cast(self.now(), &Type::Date)?,
             "current_user" | "session_user" | "current_role" | "user" => Typed::text(context.user),
-            "current_database" | "current_catalog" => Typed::text(context.catalog),
-            "current_schema" => context.search_path.first().map_or(Typed::null(Type::Text)?, |name| Typed::text(name)),
+            "current_database" | "current_catalog" => Typed::text(context.search_path.catalog),
+            "current_schema" => context.search_path.namespaces.first().map_or(Typed::null(Type::Text)?, |name| Typed::text(name)),
             "version" => {
                 Typed::text(&format!("PostgreSQL {POSTGRES_VERSION} (icepilot {})", env!("CARGO_PKG_VERSION")))
             }
@@ -165,7 +166,7 @@ impl<'a> Binder<'a> {
                 values.iter().try_for_each(|value| self.copy(value).map(drop))?;
                 Typed::call(Function::Coalesce, values, ty)
             }
-            ("greatest" | "least", values) if values.iter().all(|value| !matches!(value.ty, Type::Array(_))) => {
+            ("greatest" | "least", values) if values.iter().all(|value| !value.ty.is_nested()) => {
                 let (values, ty) = self.unify(arguments, &name.to_uppercase())?;
                 let values: Vec<_> = values.into_iter().map(|value| self.groupable(value)).collect::<Result<_>>()?;
                 Typed::call(if name == "least" { Function::Least } else { Function::Greatest }, values, ty)
@@ -194,7 +195,15 @@ impl<'a> Binder<'a> {
                 whole
             }
             ("mod", [_, _]) => return self.calculate(Function::Modulo, arguments.remove(0), arguments.remove(0)),
-            ("cardinality", [Typed { ty: Type::Array(_), .. }]) => {
+            ("row", _) => self.construct(Constructor::Row, arguments)?,
+            ("map", [_, _]) => self.construct(Constructor::Map, arguments)?,
+            ("map_keys", [map]) if let Type::Map(key, _) = map.ty.clone() => {
+                Typed::call(Function::MapKeys, arguments, Type::Array(key))
+            }
+            ("map_values", [map]) if let Type::Map(_, value) = map.ty.clone() => {
+                Typed::call(Function::MapValues, arguments, Type::Array(value))
+            }
+            ("cardinality", [Typed { ty: Type::Array(_) | Type::Map(..), .. }]) => {
                 Typed::call(Function::Cardinality, arguments, Type::Int4)
             }
             ("array_length", [array @ Typed { ty: Type::Array(_), .. }, dimension])

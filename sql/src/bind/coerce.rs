@@ -3,7 +3,7 @@
 use datafusion::common::ScalarValue;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::{Expr, cast};
-use icepilot_types::{Numeric, SqlState, Type, Zone, parse_text};
+use icepilot_types::{Numeric, QueryError, SqlState, Type, Zone, member_pairs, parse_text};
 
 use super::names::Target;
 use super::typed::Typed;
@@ -11,6 +11,8 @@ use super::{Binder, Result};
 use crate::Function;
 use crate::error::{ForClient, unsupported};
 use crate::function::convert;
+
+pub(super) type Mismatch<'m> = &'m dyn Fn(&Type, &Type) -> QueryError;
 
 impl Binder<'_> {
     /// `CAST(value AS target)`
@@ -46,6 +48,16 @@ impl Binder<'_> {
         }
     }
 
+    /// Converts a value that is to be stored in `column`.
+    pub(super) fn assign(&mut self, value: Typed, to: &Type, column: &str) -> Result<Typed> {
+        let value = self.resolve(value, to)?;
+        if !has_assignment_cast(&value.ty, to) {
+            let message = format!("column \"{column}\" is of type {to} but expression is of type {}", value.ty);
+            return Err(SqlState::DatatypeMismatch.error(message).with_hint("Rewrite or cast the expression."));
+        }
+        self.cast(value, to)
+    }
+
     /// Converts a function's argument, if PostgreSQL would do that unasked.
     pub(super) fn implicit(&mut self, value: Typed, to: &Type) -> Result<Option<Typed>> {
         if value.unknown || is_implicit(&value.ty, to) { self.cast(value, to).map(Some) } else { Ok(None) }
@@ -53,6 +65,9 @@ impl Binder<'_> {
 
     /// Reads a value of unknown type as `ty`. A `numeric` keeps the scale that it was written with.
     pub(super) fn resolve(&mut self, value: Typed, ty: &Type) -> Result<Typed> {
+        if value.operands.is_some() {
+            return self.resolve_operands(value, ty);
+        }
         if !value.unknown {
             return Ok(value);
         }
@@ -84,7 +99,7 @@ impl Binder<'_> {
     pub(super) fn unify_or(
         &mut self,
         values: Vec<Typed>,
-        mismatch: impl Fn(&Type, &Type) -> icepilot_types::QueryError,
+        mismatch: impl Fn(&Type, &Type) -> QueryError,
     ) -> Result<(Vec<Typed>, Type)> {
         let known = self.common_type(&values, &mismatch)?;
         let values: Vec<_> = values.into_iter().map(|value| self.resolve(value, &known)).collect::<Result<_>>()?;
@@ -108,6 +123,8 @@ impl Binder<'_> {
         match value.ty {
             Type::Interval => Ok(Typed::call(Function::IntervalMicros, [value], Type::Int8)),
             Type::Array(_) => Err(unsupported("ordering arrays")),
+            Type::Struct(_) | Type::Map(..) => Err(unsupported(format_args!("ordering values of type {}", value.ty))
+                .with_hint("Order by the members that matter.")),
             _ => self.groupable(value),
         }
     }
@@ -117,8 +134,7 @@ impl Binder<'_> {
         let value = self.resolve(value, &Type::Text)?;
         match value.ty.clone() {
             ty @ (Type::Float4 | Type::Float8) => Ok(Typed::call(Function::CanonicalFloat, [value], ty)),
-            Type::Array(element) if !element.is_float() && *element != Type::Interval => Ok(value),
-            ty @ (Type::Interval | Type::Array(_)) => {
+            ty if !has_plain_equality(&ty) => {
                 Err(unsupported(format_args!("comparing or grouping values of type {ty}")))
             }
             _ => Ok(value),
@@ -127,7 +143,8 @@ impl Binder<'_> {
 
     /// A second use of an operand, counted against the statement's size.
     pub(super) fn copy(&mut self, value: &Typed) -> Result<Typed> {
-        Ok(Typed { expr: self.copy_expr(&value.expr)?, ty: value.ty.clone(), unknown: value.unknown })
+        let (ty, operands) = (value.ty.clone(), value.operands.clone());
+        Ok(Typed { expr: self.copy_expr(&value.expr)?, ty, unknown: value.unknown, operands })
     }
 
     pub(super) fn copy_expr(&mut self, value: &Expr) -> Result<Expr> {
@@ -144,18 +161,22 @@ impl Binder<'_> {
         self.spend(nodes).map(|()| value.clone())
     }
 
-    fn common_type(
-        &self,
-        values: &[Typed],
-        mismatch: impl Fn(&Type, &Type) -> icepilot_types::QueryError,
-    ) -> Result<Type> {
+    pub(super) fn common_type(&self, values: &[Typed], mismatch: Mismatch) -> Result<Type> {
         let known = || values.iter().filter(|value| !value.unknown);
+        if known().any(|value| value.ty.is_nested()) {
+            return self.common_nested_type(&known().collect::<Vec<_>>(), mismatch);
+        }
         let has_numeric = known().any(|value| matches!(value.ty, Type::Numeric(_)));
         let mut types = known()
             .map(|value| self.numeric_for(value).filter(|_| has_numeric).map_or(value.ty.clone(), Type::Numeric));
         let first = types.next().unwrap_or(Type::Text);
         types.try_fold(first, |a, b| wider(&a, &b).ok_or_else(|| mismatch(&a, &b)))
     }
+}
+
+/// Whether values are equal exactly when their bits are, which every engine can tell.
+pub(super) fn has_plain_equality(ty: &Type) -> bool {
+    !ty.contains(&|ty| ty.is_float() || matches!(ty, Type::Interval | Type::Map(..)))
 }
 
 pub(super) fn to_local(instant: Typed, zone: &Zone) -> Typed {
@@ -215,7 +236,6 @@ fn is_implicit(from: &Type, to: &Type) -> bool {
 
 pub(super) fn wider(a: &Type, b: &Type) -> Option<Type> {
     match (a, b) {
-        (Type::Array(a), Type::Array(b)) => Some(Type::Array(Box::new(wider(a, b)?))),
         (Type::Numeric(_), _) | (_, Type::Numeric(_)) if let Some((a, b)) = numeric_of(a).zip(numeric_of(b)) => {
             Some(Type::Numeric(Numeric::with_digits(a.digits().max(b.digits()), a.scale.max(b.scale))))
         }
@@ -226,10 +246,34 @@ pub(super) fn wider(a: &Type, b: &Type) -> Option<Type> {
 
 fn has_cast(from: &Type, to: &Type) -> bool {
     match (from, to) {
-        (Type::Text, _) | (_, Type::Text) => true,
-        (Type::Bool, Type::Int4) | (Type::Int4, Type::Bool) | (Type::Timestamp, Type::Time) => true,
-        (Type::Array(from), Type::Array(to)) => has_cast(from, to),
-        _ => is_implicit(from, to) || is_implicit(to, from),
+        (Type::Text, _) | (Type::Bool, Type::Int4) | (Type::Int4, Type::Bool) => true,
+        _ => has_assignment_cast(from, to) || all_children(from, to, has_cast),
+    }
+}
+
+/// Whether PostgreSQL converts a value unasked to store it in a column.
+fn has_assignment_cast(from: &Type, to: &Type) -> bool {
+    match (from, to) {
+        (_, Type::Text) | (Type::Timestamp | Type::Timestamptz, Type::Time) => true,
+        _ => is_implicit(from, to) || is_implicit(to, from) || all_children(from, to, has_assignment_cast),
+    }
+}
+
+/// Whether the types are nested alike, and `converts` holds for each pair of types within them.
+fn all_children(from: &Type, to: &Type, converts: fn(&Type, &Type) -> bool) -> bool {
+    child_positions(from, to).is_some_and(|positions| {
+        let from = from.children();
+        positions.into_iter().zip(to.children()).all(|(position, to)| position.is_none_or(|at| converts(from[at], to)))
+    })
+}
+
+/// For each of the children of `to`, the child of `from` that a cast takes it from. `None` unless they are nested alike.
+pub(super) fn child_positions(from: &Type, to: &Type) -> Option<Vec<Option<usize>>> {
+    match (from, to) {
+        (Type::Array(_), Type::Array(_)) => Some(vec![Some(0)]),
+        (Type::Map(..), Type::Map(..)) => Some(vec![Some(0), Some(1)]),
+        (Type::Struct(from), Type::Struct(to)) => member_pairs(from, to),
+        _ => None,
     }
 }
 

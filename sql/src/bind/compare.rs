@@ -5,7 +5,7 @@ use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{Expr, Like, Operator, binary_expr, lit};
 use icepilot_types::{QueryError, SqlState, Type};
 
-use super::coerce::narrowed;
+use super::coerce::{has_plain_equality, narrowed};
 use super::typed::Typed;
 use super::{Binder, Result, fence};
 use crate::Function;
@@ -61,7 +61,7 @@ impl Binder<'_> {
         }
         let pair = vec![value, Typed::null(element.as_ref().clone())?];
         let (mut pair, ty) = self.unify_or(pair, |a, b| no_operator(a, Operator::Eq, b))?;
-        if (ty.is_float() || matches!(ty, Type::Interval | Type::Array(_))) && !array.is_null() {
+        if (ty.is_nested() || !has_plain_equality(&ty)) && !array.is_null() {
             return Err(unsupported(format_args!("ANY over a column of type {ty}[]")));
         }
         let arguments = [pair.remove(0), self.cast(array, &Type::Array(Box::new(ty)))?];
@@ -131,7 +131,11 @@ impl Binder<'_> {
         };
         let is_raw =
             ty.is_float() && values[1..].iter().all(is_ordinary) && matches!(operator, Operator::Eq | Operator::NotEq);
-        let only_equates = matches!(ty, Type::Array(_)) && matches!(operator, Operator::Eq | Operator::NotEq);
+        let only_equates = ty.is_nested()
+            && matches!(
+                operator,
+                Operator::Eq | Operator::NotEq | Operator::IsDistinctFrom | Operator::IsNotDistinctFrom
+            );
         let comparable = values.into_iter().map(|value| match (is_raw, only_equates) {
             (true, _) => Ok(value.expr),
             (false, true) => Ok(self.groupable(value)?.expr),

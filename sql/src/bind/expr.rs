@@ -6,11 +6,11 @@ use icepilot_types::{SqlState, Type};
 use sqlparser::ast::{self, UnaryOperator};
 
 use super::compare::no_operator;
+use super::construct::Constructor;
 use super::scope::Clause;
 use super::typed::Typed;
 use super::{Binder, Result, names};
 use crate::Function;
-use crate::error::unsupported;
 use crate::parse::folded;
 
 impl<'a> Binder<'a> {
@@ -46,8 +46,8 @@ impl<'a> Binder<'a> {
                 self.function(&folded(name), Vec::new())
             }
             E::Identifier(name) => self.column(clause.scope, &[], &folded(name)),
-            E::CompoundIdentifier(parts) => self.qualified_column(parts.iter(), clause),
-            E::CompoundFieldAccess { root, access_chain } => self.subscript(root, access_chain, clause),
+            E::CompoundIdentifier(parts) => self.dotted(&parts.iter().map(folded).collect::<Vec<_>>(), clause.scope),
+            E::CompoundFieldAccess { root, access_chain } => self.access(root, access_chain, clause),
             E::Value(literal) => self.literal(&literal.value),
             E::TypedString(ast::TypedString { data_type, value, .. }) => {
                 let literal = self.literal(&value.value)?;
@@ -82,7 +82,7 @@ impl<'a> Binder<'a> {
             E::Subquery(query) => self.scalar_subquery(query, clause),
             E::Array(array) => {
                 let elements = self.exprs(&array.elem, clause)?;
-                self.array(elements)
+                self.construct(Constructor::Array, elements)
             }
             E::Collate { expr, collation } if matches!(&*collation.to_string(), "\"C\"" | "\"POSIX\"") => {
                 self.expr(expr, clause)
@@ -124,39 +124,6 @@ impl<'a> Binder<'a> {
         let (mut results, _) = self.unify(results, "CASE")?;
         let otherwise = results.remove(branches.len());
         Ok(Typed::case(conditions.into_iter().zip(results), otherwise))
-    }
-
-    fn qualified_column(&mut self, parts: impl Iterator<Item = &'a ast::Ident>, clause: &Clause) -> Result<Typed> {
-        let mut qualifier: Vec<_> = parts.map(folded).collect();
-        let name = qualifier.pop().unwrap_or_default();
-        self.column(clause.scope, &qualifier, &name)
-    }
-
-    fn subscript(
-        &mut self,
-        root: &'a ast::Expr,
-        chain: &'a [ast::AccessExpr],
-        clause: &mut Clause<'_, 'a>,
-    ) -> Result<Typed> {
-        let identifier = |access: &'a ast::AccessExpr| match access {
-            ast::AccessExpr::Dot(ast::Expr::Identifier(part)) => Some(part),
-            _ => None,
-        };
-        let Some((ast::AccessExpr::Subscript(ast::Subscript::Index { index }), path)) = chain.split_last() else {
-            return Err(unsupported("selecting a field or a slice"));
-        };
-        let array = match (root, path.iter().map(identifier).collect::<Option<Vec<_>>>()) {
-            (_, _) if path.is_empty() => self.expr(root, clause)?,
-            (ast::Expr::Identifier(first), Some(rest)) => {
-                self.qualified_column(std::iter::once(first).chain(rest), clause)?
-            }
-            _ => return Err(unsupported("an array of several dimensions")),
-        };
-        let Type::Array(element) = array.ty.clone() else {
-            return Err(SqlState::DatatypeMismatch.error(format!("cannot subscript type {}", array.ty)));
-        };
-        let index = self.expr(index, clause)?;
-        Ok(Typed::call(Function::Element, [array, self.cast(index, &Type::Int4)?], *element))
     }
 }
 

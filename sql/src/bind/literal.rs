@@ -59,16 +59,6 @@ impl Binder<'_> {
         Typed::constant(&parse_text(&text, &Type::Interval, self.context.zone)?)
     }
 
-    /// `ARRAY[…]`
-    pub(super) fn array(&mut self, elements: Vec<Typed>) -> Result<Typed> {
-        let (elements, ty) = self.unify(elements, "ARRAY")?;
-        let constants: Option<Vec<_>> = elements.iter().map(|element| element.literal().cloned()).collect();
-        match constants.filter(|_| !matches!(ty, Type::Array(_))) {
-            Some(constants) => Typed::constant(&(ScalarValue::new_list_nullable(&constants, &ty.to_arrow()) as _)),
-            None => Err(unsupported("an ARRAY of anything but constants")),
-        }
-    }
-
     fn parameter(&mut self, name: &str) -> Result<Typed> {
         let missing = || SqlState::UndefinedParameter.error(format!("there is no parameter {name}"));
         let index = name

@@ -1,7 +1,7 @@
 //! PostgreSQL's names: for types, and for result columns without an alias.
 
 use icepilot_types::{Numeric, SqlState, Type};
-use sqlparser::ast::{self, DataType as Name, ExactNumberInfo, TimezoneInfo};
+use sqlparser::ast::{self, ArrayElemTypeDef as Element, DataType as Name, ExactNumberInfo, TimezoneInfo};
 
 use super::Result;
 use crate::error::unsupported;
@@ -17,6 +17,21 @@ pub(super) enum Target {
     },
 }
 
+impl Target {
+    fn into_type(self) -> Type {
+        match self {
+            Self::Exactly(ty) => ty,
+            Self::AnyNumeric => Type::Numeric(Numeric::DEFAULT),
+            Self::Varchar { .. } => Type::Text,
+        }
+    }
+}
+
+/// The type of a column or a member that is declared as `name`.
+pub(crate) fn type_of(name: &Name) -> Result<Type> {
+    target(name).map(Target::into_type)
+}
+
 pub(super) fn target(name: &Name) -> Result<Target> {
     Ok(Target::Exactly(match name {
         Name::Bool | Name::Boolean => Type::Bool,
@@ -24,7 +39,7 @@ pub(super) fn target(name: &Name) -> Result<Target> {
         Name::Int(None) | Name::Integer(None) | Name::Int4(None) => Type::Int4,
         Name::BigInt(None) | Name::Int8(None) => Type::Int8,
         Name::Real | Name::Float4 | Name::Float(ExactNumberInfo::Precision(..=24)) => Type::Float4,
-        Name::DoublePrecision | Name::Float8 | Name::Float(_) => Type::Float8,
+        Name::DoublePrecision | Name::Double(ExactNumberInfo::None) | Name::Float8 | Name::Float(_) => Type::Float8,
         Name::Numeric(size) | Name::Decimal(size) | Name::Dec(size) => match *size {
             ExactNumberInfo::None => return Ok(Target::AnyNumeric),
             ExactNumberInfo::Precision(precision) => numeric(precision, 0)?,
@@ -36,23 +51,39 @@ pub(super) fn target(name: &Name) -> Result<Target> {
             }
             _ => Type::Text,
         },
-        Name::Text => Type::Text,
-        Name::Bytea => Type::Bytea,
+        Name::Text | Name::String(None) => Type::Text,
+        Name::Bytea | Name::Binary(None) => Type::Bytea,
         Name::Uuid => Type::Uuid,
         Name::Date => Type::Date,
         Name::Time(None | Some(6), TimezoneInfo::None | TimezoneInfo::WithoutTimeZone) => Type::Time,
         Name::Timestamp(None | Some(6), TimezoneInfo::None | TimezoneInfo::WithoutTimeZone) => Type::Timestamp,
         Name::Timestamp(None | Some(6), TimezoneInfo::Tz | TimezoneInfo::WithTimeZone) => Type::Timestamptz,
         Name::Interval { fields: None, precision: None } => Type::Interval,
-        Name::Array(ast::ArrayElemTypeDef::SquareBracket(element, _)) => match target(element)? {
-            Target::Exactly(Type::Array(_)) | Target::Varchar { .. } => {
-                return Err(unsupported(format_args!("type {name}")));
-            }
-            Target::Exactly(element) => Type::Array(Box::new(element)),
-            Target::AnyNumeric => Type::Array(Box::new(Type::Numeric(Numeric::DEFAULT))),
+        Name::Array(Element::SquareBracket(element, _) | Element::AngleBracket(element)) => match target(element)? {
+            Target::Varchar { .. } => return Err(unsupported(format_args!("type {name}"))),
+            element => Type::array_of(element.into_type()),
         },
+        Name::Struct(members, _) => struct_type(members)?,
+        Name::Map(key, value) => Type::map_of(type_of(key)?, type_of(value)?),
+        Name::Custom(alias, modifiers) if modifiers.is_empty() && name_parts(alias) == ["long"] => Type::Int8,
         other => return Err(unsupported(format_args!("type {}", other.to_string().to_lowercase()))),
     }))
+}
+
+fn struct_type(written: &[ast::StructField]) -> Result<Type> {
+    let mut members: Vec<(String, Type)> = Vec::new();
+    for member in written {
+        let unnamed = || SqlState::SyntaxError.error(format!("the member \"{member}\" needs a name and a type"));
+        let name = folded(member.field_name.as_ref().ok_or_else(unnamed)?);
+        if members.iter().any(|(other, _)| *other == name) {
+            return Err(SqlState::DuplicateColumn.error(format!("member \"{name}\" specified more than once")));
+        }
+        members.push((name, type_of(&member.field_type)?));
+    }
+    if members.is_empty() {
+        return Err(unsupported("a struct without members"));
+    }
+    Ok(Type::Struct(members))
 }
 
 fn numeric(precision: u64, scale: i64) -> Result<Type> {
@@ -116,7 +147,9 @@ fn fallback_name(expr: &ast::Expr) -> Option<String> {
 
 fn type_name(name: &Name) -> Option<String> {
     match name {
-        Name::Array(ast::ArrayElemTypeDef::SquareBracket(element, _)) => type_name(element),
+        Name::Array(Element::SquareBracket(element, _) | Element::AngleBracket(element)) => type_name(element),
+        Name::Struct(..) => Some("struct".into()),
+        Name::Map(..) => Some("map".into()),
         Name::Varchar(_) | Name::CharacterVarying(_) => Some("varchar".into()),
         // The variants of `Type` are named as in `pg_type`.
         _ => Some(match target(name).ok()? {

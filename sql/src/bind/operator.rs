@@ -25,10 +25,7 @@ impl Binder<'_> {
             BinaryOperator::PGBitwiseXor => self.bitwise(left, Operator::BitwiseXor, right)?,
             BinaryOperator::StringConcat => {
                 let is_text_operator = [&left.ty, &right.ty].contains(&&Type::Text)
-                    && !matches!(
-                        (&left.ty, &right.ty),
-                        (Type::Array(_) | Type::Bytea, _) | (_, Type::Array(_) | Type::Bytea)
-                    );
+                    && [&left.ty, &right.ty].iter().all(|ty| !ty.is_nested() && **ty != Type::Bytea);
                 is_text_operator.then(|| self.concatenate(left, right)).transpose()?
             }
             BinaryOperator::PGLikeMatch => Some(Typed::boolean(self.like(left, right, None, false)?)),

@@ -4,10 +4,12 @@ use datafusion::logical_expr::{Expr, Operator, binary_expr, lit};
 use icepilot_types::SqlState;
 use sqlparser::ast::{self, BinaryOperator, UnaryOperator};
 
+use super::call::Arguments;
 use super::query::bare;
 use super::scope::Clause;
 use super::typed::balanced;
 use super::{Binder, Result, fence};
+use crate::parse::name_parts;
 
 impl<'a> Binder<'a> {
     /// `None` if `expr` isn't one of the forms that are always boolean.
@@ -27,6 +29,11 @@ impl<'a> Binder<'a> {
             E::IsDistinctFrom(left, right) => self.comparison(left, Operator::IsDistinctFrom, right, clause)?,
             E::IsNotDistinctFrom(left, right) => self.comparison(left, Operator::IsNotDistinctFrom, right, clause)?,
             E::UnaryOp { op: UnaryOperator::Not, expr } => self.negation(expr, clause)?,
+            E::IsNull(row) | E::IsNotNull(row) if let Some(fields) = row_fields(row) => {
+                let test = if matches!(expr, E::IsNull(_)) { Expr::is_null } else { Expr::is_not_null };
+                let tests = fields.into_iter().map(|field| Ok(test(self.known(field, clause)?.expr)));
+                return Ok(balanced(tests.collect::<Result<_>>()?, Expr::and));
+            }
             E::IsNull(value) => self.known(value, clause)?.expr.is_null(),
             E::IsNotNull(value) => self.known(value, clause)?.expr.is_not_null(),
             E::IsUnknown(value) => self.condition(value, clause)?.is_null(),
@@ -43,7 +50,7 @@ impl<'a> Binder<'a> {
                     self.compare(value, Operator::GtEq, low)?.and(self.compare(again, Operator::LtEq, high)?),
                 )
             }
-            E::InList { expr, list, negated } if matches!(**expr, E::Tuple(_)) => {
+            E::InList { expr, list, negated } if row_fields(expr).is_some() => {
                 let rows = list.iter().map(|row| self.comparison(expr, Operator::Eq, row, clause));
                 unless(negated, fence::any(rows.collect::<Result<_>>()?).unwrap_or(lit(false)))
             }
@@ -81,12 +88,17 @@ impl<'a> Binder<'a> {
         right: &'a ast::Expr,
         clause: &mut Clause<'_, 'a>,
     ) -> Result<Expr> {
-        if let (ast::Expr::Tuple(left), Operator::Eq, ast::Expr::Tuple(right)) = (left, operator, right) {
+        // Unlike two structs, two rows that are written out compare field by field, so that a NULL is unknown.
+        if let (Some(left), Operator::Eq | Operator::NotEq, Some(right)) =
+            (row_fields(left), operator, row_fields(right))
+        {
             if left.len() != right.len() {
                 return Err(SqlState::SyntaxError.error("unequal number of entries in row expressions"));
             }
-            let fields = left.iter().zip(right).map(|(left, right)| self.comparison(left, operator, right, clause));
-            return Ok(balanced(fields.collect::<Result<_>>()?, Expr::and).unwrap_or(lit(true)));
+            let fields =
+                left.into_iter().zip(right).map(|(left, right)| self.comparison(left, Operator::Eq, right, clause));
+            let equal = balanced(fields.collect::<Result<_>>()?, Expr::and).unwrap_or(lit(true));
+            return Ok(if operator == Operator::Eq { equal } else { Expr::Not(Box::new(equal)) });
         }
         let (left, right) = (self.expr(left, clause)?, self.expr(right, clause)?);
         self.compare(left, operator, right)
@@ -112,6 +124,17 @@ impl<'a> Binder<'a> {
             }
         };
         Ok(if negated { Expr::Not(Box::new(found)) } else { found })
+    }
+}
+
+/// The fields of `(a, b)` or `ROW(a, b)`.
+pub(super) fn row_fields(expr: &ast::Expr) -> Option<Vec<&ast::Expr>> {
+    match bare(expr) {
+        ast::Expr::Tuple(fields) => Some(fields.iter().collect()),
+        ast::Expr::Function(call) if name_parts(&call.name) == ["row"] => {
+            Some(Arguments::of(call).ok()?.values).filter(|fields| !fields.is_empty())
+        }
+        _ => None,
     }
 }
 

@@ -39,7 +39,9 @@ pub(super) struct ScopeColumn {
     /// An error for a column that can't be read. It is raised only if the column is used.
     pub value: Result<Typed>,
     /// Merged away by `USING`, so that only its qualified name reaches it.
-    pub is_hidden: bool,
+    pub is_merged: bool,
+    /// Left out of `*`, and reached only by a name that no other column has.
+    pub hidden: bool,
 }
 
 /// Where an expression stands, and the aggregates and window functions found there so far.
@@ -84,21 +86,27 @@ impl Computed {
 impl Scope {
     pub fn of(qualifier: &[String], columns: impl IntoIterator<Item = (String, Result<Typed>)>) -> Self {
         let qualifier: Rc<[String]> = qualifier.into();
-        let column = |(name, value)| ScopeColumn { qualifier: qualifier.clone(), name, value, is_hidden: false };
+        let column =
+            |(name, value)| ScopeColumn { qualifier: qualifier.clone(), name, value, is_merged: false, hidden: false };
         Self { columns: columns.into_iter().map(column).collect() }
     }
 
     /// The columns that `qualifier.*` stands for, or `*` if it is empty.
     pub fn visible(&self, qualifier: &[String]) -> impl Iterator<Item = &ScopeColumn> {
-        let is_visible = move |column: &&ScopeColumn| match qualifier {
-            [] => !column.is_hidden,
+        self.reachable(qualifier).filter(|column| !column.hidden)
+    }
+
+    fn reachable(&self, qualifier: &[String]) -> impl Iterator<Item = &ScopeColumn> {
+        let is_reachable = move |column: &&ScopeColumn| match qualifier {
+            [] => !column.is_merged,
             _ => column.qualifier.ends_with(qualifier),
         };
-        self.columns.iter().filter(is_visible)
+        self.columns.iter().filter(is_reachable)
     }
 
     pub fn find(&self, qualifier: &[String], name: &str) -> Result<Option<Typed>> {
-        let mut matches = self.visible(qualifier).filter(|column| column.name == name);
+        let is_visible = self.visible(qualifier).any(|column| column.name == name);
+        let mut matches = self.reachable(qualifier).filter(|column| column.name == name && column.hidden != is_visible);
         match (matches.next(), matches.next()) {
             (None, _) => Ok(None),
             (Some(column), None) => column.value.clone().map(Some),

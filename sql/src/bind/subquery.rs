@@ -8,10 +8,11 @@ use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, Operator, Subqu
 use icepilot_types::{SqlState, Type};
 use sqlparser::ast;
 
+use super::predicate::row_fields;
 use super::scope::{Clause, Computed, Output, Relation};
 use super::typed::Typed;
 use super::{Binder, Result, fence, plan};
-use crate::error::ForClient;
+use crate::error::{ForClient, unsupported};
 
 impl<'a> Binder<'a> {
     pub(super) fn scalar_subquery(&mut self, query: &'a ast::Query, clause: &Clause) -> Result<Typed> {
@@ -30,6 +31,9 @@ impl<'a> Binder<'a> {
         negated: bool,
         clause: &mut Clause<'_, 'a>,
     ) -> Result<Expr> {
+        if row_fields(value).is_some() {
+            return Err(unsupported("comparing a row with a subquery's rows"));
+        }
         let (value, (mut plan, column)) = (self.expr(value, clause)?, self.single_column(query, clause)?);
         let (mut value, mut members) = self.operands(value, Operator::Eq, vec![column.value()])?;
         let member = members.remove(0);

@@ -1,5 +1,7 @@
 //! An expression with its SQL type. Calls on constants are computed as they are built.
 
+use std::rc::Rc;
+
 use arrow::array::ArrayRef;
 use datafusion::common::{Column, ScalarValue};
 use datafusion::logical_expr::{Case, ColumnarValue, Expr, lit};
@@ -16,15 +18,17 @@ pub(super) struct Typed {
     pub ty: Type,
     /// A quoted literal, a NULL or an undeclared parameter, which takes whatever type its place calls for.
     pub unknown: bool,
+    /// The operands of a `ROW`, an `ARRAY` or a `map`, for as long as their place may still give some a type.
+    pub operands: Option<Rc<[Typed]>>,
 }
 
 impl Typed {
     pub fn new(expr: Expr, ty: Type) -> Self {
-        Self { expr, ty, unknown: false }
+        Self { expr, ty, unknown: false, operands: None }
     }
 
     pub fn unknown(expr: Expr) -> Self {
-        Self { expr, ty: Type::Text, unknown: true }
+        Self { unknown: true, ..Self::new(expr, Type::Text) }
     }
 
     pub fn column(name: &str, ty: Type) -> Self {

@@ -2,25 +2,39 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, ListArray, StringBuilder, new_empty_array, new_null_array};
-use arrow::compute::{CastOptions, cast_with_options, concat};
-use arrow::datatypes::{Field, Float32Type, Float64Type};
-use icepilot_types::{Numeric, QueryError, SqlState, TextWriter, Type, Zone, parse_text};
+use arrow::array::{Array, ArrayRef, AsArray, StringBuilder, new_null_array};
+use arrow::compute::{CastOptions, cast_with_options};
+use arrow::datatypes::{Float32Type, Float64Type, TimestampMicrosecondType, TimestampNanosecondType};
+use icepilot_types::{Numeric, QueryError, SqlState, TextWriter, Type, Zone, member_pairs, parse_column};
 
-use crate::error::ForClient;
+use super::datetime::shift;
+use super::nested::{child, with_children};
 
 /// The binder has checked that PostgreSQL has this cast.
 pub(crate) fn convert(values: &ArrayRef, from: &Type, to: &Type, zone: &Zone) -> Result<ArrayRef, QueryError> {
     match (from, to) {
         _ if from == to => Ok(values.clone()),
-        (Type::Array(from), Type::Array(to)) => {
-            let (_, offsets, elements, nulls) = values.as_list::<i32>().clone().into_parts();
-            let field = Arc::new(Field::new_list_field(to.to_arrow(), true));
-            Ok(Arc::new(ListArray::new(field, offsets, convert(&elements, from, to, zone)?, nulls)))
+        (Type::Struct(old), Type::Struct(new)) if let Some(positions) = member_pairs(old, new) => {
+            let members = positions.into_iter().zip(new).map(|(position, (_, ty))| match position {
+                Some(position) => convert(&child(values, position)?, &old[position].1, ty, zone),
+                None => Ok(new_null_array(&ty.to_arrow(), values.len())),
+            });
+            with_children(values, to, members.collect::<Result<_, _>>()?)
+        }
+        _ if from.is_nested() && to.is_nested() => {
+            let pairs = from.children().into_iter().zip(to.children()).enumerate();
+            let children = pairs.map(|(position, (from, to))| convert(&child(values, position)?, from, to, zone));
+            with_children(values, to, children.collect::<Result<_, _>>()?)
+        }
+        (Type::Timestamptz, Type::Timestamp | Type::Date | Type::Time) => {
+            strict(&shift(values, &Type::Timestamp, |micros| zone.to_local(micros))?, to)
+        }
+        (Type::Timestamp | Type::Date, Type::Timestamptz) => {
+            shift(&strict(values, &Type::Timestamp)?, to, |micros| zone.to_utc(micros))
         }
         (Type::Bool, Type::Text) => strict(values, to),
         (_, Type::Text) => to_text(values, zone),
-        (Type::Text, _) => parse_each(values.as_string::<i32>().iter(), to, zone),
+        (Type::Text, _) => parse_column(&values.as_string::<i32>().iter().collect::<Vec<_>>(), to, zone),
         (Type::Float4 | Type::Float8, Type::Numeric(_)) => {
             // PostgreSQL keeps the digits that the float type can be trusted with.
             let decimals = if *from == Type::Float4 { 5 } else { 14 };
@@ -29,7 +43,8 @@ pub(crate) fn convert(values: &ArrayRef, from: &Type, to: &Type, zone: &Zone) ->
             let is_negligible = |value: f64| value.abs() < 1e-23;
             let texts =
                 doubles.map(|v| v.map(|v| if is_negligible(v) { "0".into() } else { format!("{v:.decimals$e}") }));
-            parse_each(texts, to, zone)
+            let texts: Vec<_> = texts.collect();
+            parse_column(&texts.iter().map(Option::as_deref).collect::<Vec<_>>(), to, zone)
         }
         (Type::Float4 | Type::Float8, _) if to.is_integer() => {
             let doubles = strict(values, &Type::Float8)?;
@@ -50,6 +65,21 @@ pub(crate) fn convert(values: &ArrayRef, from: &Type, to: &Type, zone: &Zone) ->
         }
         _ => strict(values, to),
     }
+}
+
+pub(super) fn to_microseconds(values: &ArrayRef, to: &Type) -> Result<ArrayRef, QueryError> {
+    if *values.data_type() == to.to_arrow() {
+        return Ok(values.clone());
+    }
+    if to.is_nested() {
+        let types = to.children().into_iter().enumerate();
+        let children = types.map(|(position, ty)| to_microseconds(&child(values, position)?, ty));
+        return with_children(values, to, children.collect::<Result<_, _>>()?);
+    }
+    let Some(nanos) = values.as_primitive_opt::<TimestampNanosecondType>() else { return strict(values, to) };
+    // Arrow's own cast rounds towards 1970.
+    let micros = nanos.unary::<_, TimestampMicrosecondType>(|nanos| nanos.div_euclid(1000));
+    Ok(Arc::new(micros.with_data_type(to.to_arrow())))
 }
 
 pub(super) fn out_of_range(ty: &Type) -> QueryError {
@@ -80,21 +110,4 @@ fn to_text(values: &ArrayRef, zone: &Zone) -> Result<ArrayRef, QueryError> {
         }
     }
     Ok(Arc::new(texts.finish()))
-}
-
-fn parse_each(
-    texts: impl Iterator<Item = Option<impl AsRef<str>>>,
-    to: &Type,
-    zone: &Zone,
-) -> Result<ArrayRef, QueryError> {
-    let null = new_null_array(&to.to_arrow(), 1);
-    // A parsed `numeric` has its own scale, and is then rounded to the wanted one.
-    let parse = |text: Option<_>| {
-        text.map_or(Ok(null.clone()), |text: _| strict(&parse_text(AsRef::as_ref(&text), to, zone)?, to))
-    };
-    let values: Vec<ArrayRef> = texts.map(parse).collect::<Result<_, QueryError>>()?;
-    if values.is_empty() {
-        return Ok(new_empty_array(&to.to_arrow()));
-    }
-    concat(&values.iter().map(AsRef::as_ref).collect::<Vec<_>>()).for_client()
 }

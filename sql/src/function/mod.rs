@@ -4,10 +4,10 @@
 //! its meaning on DataFusion, and other engines match on [`Function`] to render it or to decline.
 
 mod aggregate;
-mod array;
 mod convert;
 mod datetime;
 mod hash;
+mod nested;
 mod number;
 mod text;
 
@@ -23,7 +23,7 @@ use datafusion::logical_expr::simplify::{ExprSimplifyResult, SimplifyContext};
 use datafusion::logical_expr::{
     Case, ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
-use icepilot_types::{QueryError, Type, Zone};
+use icepilot_types::{QueryError, Type, Zone, struct_array};
 
 use crate::error::ForClient;
 pub(crate) use aggregate::mended;
@@ -76,6 +76,8 @@ pub enum Function {
     DateTrunc(DateField),
     ToLocal(Zone),
     ToUtc(Zone),
+    /// Rounds a scanned column's nanosecond timestamps down, those within nested values too.
+    ToMicroseconds,
 
     /// Of ASCII letters only, as in the C collation.
     Lower,
@@ -102,7 +104,19 @@ pub enum Function {
     Coalesce,
     Greatest,
     Least,
+
+    MakeArray,
+    MakeStruct,
+    /// From an array of keys and one of values.
+    MakeMap,
     Element,
+    /// Of a struct, by its position from 0.
+    Member(usize),
+    /// `map[key]`
+    Lookup,
+    MapKeys,
+    MapValues,
+    /// Of an array or a map.
     Cardinality,
     /// `value = ANY (array)`
     IsElement,
@@ -157,6 +171,7 @@ impl Call {
             F::DateTrunc(field) => datetime::truncate(*field, &arrays()?[0])?,
             F::ToLocal(zone) => datetime::shift(&arrays()?[0], &self.result, |micros| zone.to_local(micros))?,
             F::ToUtc(zone) => datetime::shift(&arrays()?[0], &self.result, |micros| zone.to_utc(micros))?,
+            F::ToMicroseconds => convert::to_microseconds(&arrays()?[0], &self.result)?,
             F::Lower => text::map(&arrays()?[0], str::to_ascii_lowercase),
             F::Upper => text::map(&arrays()?[0], str::to_ascii_uppercase),
             F::Reverse => text::map(&arrays()?[0], |text| text.chars().rev().collect()),
@@ -179,9 +194,16 @@ impl Call {
             F::Greatest => self.delegate(&core::greatest(), arguments)?,
             F::Least => self.delegate(&core::least(), arguments)?,
             F::Coalesce => coalesce(arrays()?)?,
-            F::Element => array::element(&arrays()?)?,
-            F::Cardinality => array::cardinality(&arrays()?[0]),
-            F::IsElement => array::is_element(&arrays()?)?,
+            F::MakeArray => nested::make_array(&arrays()?)?,
+            F::MakeStruct => struct_array(&self.result, arrays()?, None)?,
+            F::MakeMap => nested::make_map(&arrays()?)?,
+            F::Element => nested::element(&arrays()?)?,
+            F::Member(position) => nested::child(&arrays()?[0], *position)?,
+            F::Lookup => nested::lookup(&arrays()?)?,
+            F::MapKeys => nested::map_side(&arrays()?[0], 0)?,
+            F::MapValues => nested::map_side(&arrays()?[0], 1)?,
+            F::Cardinality => nested::cardinality(&arrays()?[0]),
+            F::IsElement => nested::is_element(&arrays()?)?,
             F::Hash(key) => key.hash(&arrays()?[0], &self.result)?,
         };
         if arguments.iter().all(|argument| matches!(argument, ColumnarValue::Scalar(_))) {

@@ -2,43 +2,34 @@
 
 use std::iter::Peekable;
 use std::str::Chars;
-use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, ListArray, new_empty_array, new_null_array};
-use arrow::buffer::OffsetBuffer;
-use arrow::compute::concat;
-use arrow::datatypes::Field;
+use arrow::array::ArrayRef;
 
-use super::{Zone, is_space, number, parse_text, trim};
-use crate::{QueryError, SqlState, Type};
+use super::{is_space, json, trim};
+use crate::{QueryError, SqlState, Type, list_array};
 
-pub fn parse(text: &str, element: &Type, zone: &Zone) -> Result<ArrayRef, QueryError> {
+/// Reads arrays of scalars, which may also be spelled in JSON.
+pub fn parse(
+    texts: &[Option<&str>],
+    ty: &Type,
+    parse_elements: impl Fn(&[Option<&str>]) -> Result<ArrayRef, QueryError>,
+) -> Result<ArrayRef, QueryError> {
+    let arrays: Vec<_> = super::each(texts, |text| split(text, ty))?;
+    let elements: Vec<_> = arrays.iter().flatten().flatten().map(Option::as_deref).collect();
+    list_array(arrays.iter().map(|array| array.as_ref().map(Vec::len)), parse_elements(&elements)?)
+}
+
+fn split(text: &str, ty: &Type) -> Result<Vec<Option<String>>, QueryError> {
     let inside = trim(text).strip_prefix('{').and_then(|rest| rest.strip_suffix('}'));
+    if inside.is_none() && trim(text).starts_with('[') && trim(text).ends_with(']') {
+        return json::split_scalars(text, ty);
+    }
     if inside.is_some_and(|inside| trim(inside).starts_with('{')) || trim(text).contains("]={") && inside.is_none() {
         return Err(SqlState::FeatureNotSupported.error("arrays with several dimensions or bounds are not supported"));
     }
-    let texts = inside
+    inside
         .and_then(split_elements)
-        .ok_or_else(|| SqlState::InvalidTextRepresentation.error(format!("malformed array literal: \"{text}\"")))?;
-    let values = parse_elements(&texts.iter().map(Option::as_deref).collect::<Vec<_>>(), element, zone)?;
-    let field = Arc::new(Field::new_list_field(values.data_type().clone(), true));
-    Ok(Arc::new(ListArray::new(field, OffsetBuffer::from_lengths([values.len()]), values, None)))
-}
-
-fn parse_elements(texts: &[Option<&str>], ty: &Type, zone: &Zone) -> Result<ArrayRef, QueryError> {
-    if let Type::Numeric(_) = ty {
-        return number::parse_numerics(texts);
-    }
-    if texts.is_empty() {
-        return Ok(new_empty_array(&ty.to_arrow()));
-    }
-    let null = new_null_array(&ty.to_arrow(), 1);
-    let values = texts
-        .iter()
-        .map(|text| text.map_or_else(|| Ok(null.clone()), |text| parse_text(text, ty, zone)))
-        .collect::<Result<Vec<_>, _>>()?;
-    concat(&values.iter().map(AsRef::as_ref).collect::<Vec<_>>())
-        .map_err(|error| SqlState::ProgramLimitExceeded.error(format!("array is too large: {error}")))
+        .ok_or_else(|| SqlState::InvalidTextRepresentation.error(format!("malformed array literal: \"{text}\"")))
 }
 
 /// `None` if `inside` is malformed.

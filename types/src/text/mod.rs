@@ -6,6 +6,7 @@ mod calendar;
 mod datetime;
 mod float;
 mod interval;
+mod json;
 mod number;
 #[cfg(test)]
 mod tests;
@@ -15,8 +16,11 @@ mod zone;
 use std::sync::Arc;
 
 use arrow::array::{
-    ArrayRef, BinaryArray, BooleanArray, Date32Array, FixedSizeBinaryArray, Float32Array, Float64Array, Int16Array,
-    Int32Array, Int64Array, IntervalMonthDayNanoArray, StringArray, Time64MicrosecondArray, TimestampMicrosecondArray,
+    ArrayRef, ArrowPrimitiveType, BinaryArray, BooleanArray, FixedSizeBinaryArray, PrimitiveArray, StringArray,
+};
+use arrow::datatypes::{
+    Date32Type, Decimal128Type, Float32Type, Float64Type, Int16Type, Int32Type, Int64Type, IntervalMonthDayNanoType,
+    Time64MicrosecondType, TimestampMicrosecondType,
 };
 
 pub use self::writer::TextWriter;
@@ -25,32 +29,73 @@ use crate::{QueryError, SqlState, Type};
 
 /// Reads `text` as an array of one value in `ty.to_arrow()`. A `timestamptz` that names no zone is in `zone`.
 ///
-/// A `numeric` ignores the precision and scale of `ty`, and gets the smallest that keep its written scale.
+/// A `numeric`, or an array of them, ignores the precision and scale of `ty`, and gets the smallest that keep its
+/// written scale.
 pub fn parse_text(text: &str, ty: &Type, zone: &Zone) -> Result<ArrayRef, QueryError> {
+    check_no_nul(text)?;
+    match ty {
+        Type::Numeric(_) => number::parse_numerics(&[Some(text)]),
+        Type::Array(element) if matches!(**element, Type::Numeric(_)) => {
+            array::parse(&[Some(text)], ty, number::parse_numerics)
+        }
+        _ => parse_column(&[Some(text)], ty, zone),
+    }
+}
+
+/// Reads each of `texts` into exactly `ty.to_arrow()`, so a `numeric` is rounded to the scale of `ty`.
+pub fn parse_column(texts: &[Option<&str>], ty: &Type, zone: &Zone) -> Result<ArrayRef, QueryError> {
+    texts.iter().flatten().try_for_each(|text| check_no_nul(text))?;
+    Ok(match ty {
+        Type::Bool => Arc::new(each::<_, BooleanArray>(texts, parse_bool)?),
+        Type::Int2 => primitives::<Int16Type>(texts, ty, |text| number::parse_integer(text, ty))?,
+        Type::Int4 => primitives::<Int32Type>(texts, ty, |text| number::parse_integer(text, ty))?,
+        Type::Int8 => primitives::<Int64Type>(texts, ty, |text| number::parse_integer(text, ty))?,
+        Type::Numeric(numeric) => primitives::<Decimal128Type>(texts, ty, |text| number::parse_into(text, *numeric))?,
+        Type::Float4 => primitives::<Float32Type>(texts, ty, |text| float::parse(text, ty))?,
+        Type::Float8 => primitives::<Float64Type>(texts, ty, |text| float::parse(text, ty))?,
+        Type::Text => Arc::new(texts.iter().collect::<StringArray>()),
+        Type::Bytea => Arc::new(each::<_, BinaryArray>(texts, bytes::parse_bytea)?),
+        Type::Uuid => {
+            let uuids: Vec<_> = each(texts, bytes::parse_uuid)?;
+            let bytes: Vec<u8> = uuids.iter().flat_map(|uuid| uuid.unwrap_or_default()).collect();
+            Arc::new(FixedSizeBinaryArray::new(16, bytes.into(), Some(uuids.iter().map(Option::is_some).collect())))
+        }
+        Type::Date => primitives::<Date32Type>(texts, ty, datetime::parse_date)?,
+        Type::Time => primitives::<Time64MicrosecondType>(texts, ty, datetime::parse_time)?,
+        Type::Timestamp => primitives::<TimestampMicrosecondType>(texts, ty, datetime::parse_timestamp)?,
+        Type::Timestamptz => {
+            primitives::<TimestampMicrosecondType>(texts, ty, |text| datetime::parse_timestamptz(text, zone))?
+        }
+        Type::Interval => primitives::<IntervalMonthDayNanoType>(texts, ty, interval::parse)?,
+        Type::Array(element) if !ty.is_json() => array::parse(texts, ty, |texts| parse_column(texts, element, zone))?,
+        Type::Array(_) | Type::Struct(_) | Type::Map(..) => json::parse(texts, ty, zone)?,
+    })
+}
+
+fn each<T, C: FromIterator<Option<T>>>(
+    texts: &[Option<&str>],
+    parse: impl Fn(&str) -> Result<T, QueryError>,
+) -> Result<C, QueryError> {
+    texts.iter().map(|text| text.map(&parse).transpose()).collect::<Result<Vec<_>, _>>().map(C::from_iter)
+}
+
+fn primitives<T: ArrowPrimitiveType>(
+    texts: &[Option<&str>],
+    ty: &Type,
+    parse: impl Fn(&str) -> Result<T::Native, QueryError>,
+) -> Result<ArrayRef, QueryError> {
+    let mut values = PrimitiveArray::<T>::builder(texts.len()).with_data_type(ty.to_arrow());
+    for text in texts {
+        values.append_option(text.map(&parse).transpose()?);
+    }
+    Ok(Arc::new(values.finish()))
+}
+
+fn check_no_nul(text: &str) -> Result<(), QueryError> {
     if text.contains('\0') {
         return Err(SqlState::CharacterNotInRepertoire.error("invalid byte sequence for encoding \"UTF8\": 0x00"));
     }
-    Ok(match ty {
-        Type::Bool => Arc::new(BooleanArray::from(vec![parse_bool(text)?])),
-        Type::Int2 => Arc::new(Int16Array::from_value(number::parse_integer(text, ty)?, 1)),
-        Type::Int4 => Arc::new(Int32Array::from_value(number::parse_integer(text, ty)?, 1)),
-        Type::Int8 => Arc::new(Int64Array::from_value(number::parse_integer(text, ty)?, 1)),
-        Type::Numeric(_) => number::parse_numerics(&[Some(text)])?,
-        Type::Float4 => Arc::new(Float32Array::from_value(float::parse(text, ty)?, 1)),
-        Type::Float8 => Arc::new(Float64Array::from_value(float::parse(text, ty)?, 1)),
-        Type::Text => Arc::new(StringArray::from(vec![text])),
-        Type::Bytea => Arc::new(BinaryArray::from_iter_values([bytes::parse_bytea(text)?])),
-        Type::Uuid => Arc::new(FixedSizeBinaryArray::new(16, bytes::parse_uuid(text)?.to_vec().into(), None)),
-        Type::Date => Arc::new(Date32Array::from_value(datetime::parse_date(text)?, 1)),
-        Type::Time => Arc::new(Time64MicrosecondArray::from_value(datetime::parse_time(text)?, 1)),
-        Type::Timestamp => Arc::new(TimestampMicrosecondArray::from_value(datetime::parse_timestamp(text)?, 1)),
-        Type::Timestamptz => {
-            let micros = datetime::parse_timestamptz(text, zone)?;
-            Arc::new(TimestampMicrosecondArray::from_value(micros, 1).with_data_type(ty.to_arrow()))
-        }
-        Type::Interval => Arc::new(IntervalMonthDayNanoArray::from_value(interval::parse(text)?, 1)),
-        Type::Array(element) => array::parse(text, element, zone)?,
-    })
+    Ok(())
 }
 
 fn parse_bool(text: &str) -> Result<bool, QueryError> {

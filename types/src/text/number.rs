@@ -38,6 +38,19 @@ pub fn parse_numerics(texts: &[Option<&str>]) -> Result<ArrayRef, QueryError> {
     Ok(Arc::new(array.with_data_type(Type::Numeric(Numeric::with_digits(digits, scale)).to_arrow())))
 }
 
+/// The unscaled value, rounded half away from zero.
+pub fn parse_into(text: &str, to: Numeric) -> Result<i128, QueryError> {
+    let Decimal { unscaled, numeric: from } = Decimal::parse(text)?;
+    let factor = 10_i128.pow(from.scale.abs_diff(to.scale).into());
+    let rescaled = match from.scale > to.scale {
+        true => Some((unscaled + unscaled.signum() * (factor / 2)) / factor),
+        false => unscaled.checked_mul(factor),
+    };
+    rescaled
+        .filter(|value| value.unsigned_abs() < 10_u128.pow(to.precision.into()))
+        .ok_or_else(|| SqlState::NumericValueOutOfRange.error("numeric field overflow"))
+}
+
 pub fn write_numeric(unscaled: i128, scale: usize, out: &mut Vec<u8>) {
     let mut buffer = itoa::Buffer::new();
     let digits = buffer.format(unscaled.unsigned_abs()).as_bytes();

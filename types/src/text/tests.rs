@@ -1,4 +1,6 @@
-use arrow::array::Decimal128Array;
+use arrow::array::{
+    Date32Array, Decimal128Array, IntervalMonthDayNanoArray, Time64MicrosecondArray, TimestampMicrosecondArray,
+};
 use arrow::datatypes::{DataType, IntervalMonthDayNano};
 
 use super::*;
@@ -29,10 +31,6 @@ fn check(ty: Type, cases: &[(&str, &str)]) {
             assert_eq!(*value, ty.to_arrow());
         }
     }
-}
-
-fn array_of(element: Type) -> Type {
-    Type::Array(Box::new(element))
 }
 
 #[test]
@@ -121,10 +119,10 @@ fn intervals() {
 
 #[test]
 fn arrays() {
-    check(array_of(Type::Int4), &[("{ 1, null ,3}", "{1,NULL,3}"), ("{}", "{}"), ("{1,}", "22P02"), ("1", "22P02")]);
-    check(array_of(Type::Int4), &[("{{1}}", "0A000")]);
-    check(array_of(Type::Text), &[(r#"{a b ,"","NULL","q\"\\",é}"#, r#"{"a b","","NULL","q\"\\",é}"#)]);
-    check(array_of(NUMERIC), &[("{100,0.25,NULL}", "{100.00,0.25,NULL}")]);
+    check(Type::array_of(Type::Int4), &[("{ 1, null ,3}", "{1,NULL,3}"), ("{}", "{}"), ("{1,}", "22P02"), ("1", "22P02")]);
+    check(Type::array_of(Type::Int4), &[("{{1}}", "0A000")]);
+    check(Type::array_of(Type::Text), &[(r#"{a b ,"","NULL","q\"\\",é}"#, r#"{"a b","","NULL","q\"\\",é}"#)]);
+    check(Type::array_of(NUMERIC), &[("{100,0.25,NULL}", "{100.00,0.25,NULL}")]);
 }
 
 #[test]

@@ -6,10 +6,10 @@ use arrow::datatypes::{
     IntervalMonthDayNanoType, IntervalUnit, Time64MicrosecondType, TimeUnit, TimestampMicrosecondType,
 };
 
-use super::{Zone, array, bytes, calendar, float, interval, number};
+use super::{Zone, array, bytes, calendar, float, interval, json, number};
 use crate::{QueryError, SqlState};
 
-type WriteRow<'a> = Box<dyn Fn(usize, &mut Vec<u8>) + Send + Sync + 'a>;
+pub(super) type WriteRow<'a> = Box<dyn Fn(usize, &mut Vec<u8>) + Send + Sync + 'a>;
 
 /// Looks at a column's type once, so that each value costs one call and no allocation.
 pub struct TextWriter<'a>(WriteRow<'a>);
@@ -54,7 +54,8 @@ impl<'a> TextWriter<'a> {
             DataType::Interval(IntervalUnit::MonthDayNano) => {
                 primitive::<IntervalMonthDayNanoType>(values, interval::write)
             }
-            DataType::List(_) => list(values, zone)?,
+            DataType::List(element) if !element.data_type().is_nested() => list(values, zone)?,
+            DataType::List(_) | DataType::Struct(_) | DataType::Map(..) => json::writer(values, zone)?,
             other => {
                 return Err(SqlState::FeatureNotSupported.error(format!("values of type {other} have no text form")));
             }

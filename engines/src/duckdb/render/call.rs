@@ -3,9 +3,9 @@
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::Expr;
 use icepilot_sql::{Call, DateField, Function, HashKey};
-use icepilot_types::{Numeric, Type};
+use icepilot_types::{Numeric, Type, member_pairs};
 
-use super::literal::cast;
+use super::literal::{cast, check_type, quoted};
 use super::{Renderer, Secrets, Sql, each, no_rendering};
 use crate::duckdb::errors::{
     DIVISION_BY_ZERO, NEGATIVE_ROOT, NOT_AN_INTEGER, Raised, UNDEFINED_LOGARITHM, UNDEFINED_POWER,
@@ -23,6 +23,7 @@ const YEAR_BEYOND_360_DAYS_MICROS: i64 = 453_600_000_000;
 impl Renderer<'_> {
     pub(super) fn call(&self, call: &Call, arguments: &[Expr]) -> Sql {
         use Function as F;
+        call.parameters.iter().chain([&call.result]).try_for_each(check_type)?;
         let rendered = each(arguments, |argument| self.expr(argument))?;
         let (a, b) = (&rendered[0], &rendered[rendered.len().min(2) - 1]);
         let name: &str = (&call.function).into();
@@ -78,6 +79,11 @@ impl Renderer<'_> {
                 return Err(no_rendering(format_args!("time zone {}", zone.name())));
             }
 
+            (F::ToMicroseconds, [Type::Timestamp]) => {
+                format!("make_timestamp(epoch_ns({a}) // 1000 - CAST(epoch_ns({a}) % 1000 < 0 AS bigint))")
+            }
+            (F::ToMicroseconds, _) => return Err(no_rendering("a column with nanoseconds")),
+
             (F::Lower, _) => ascii_case(a, name, UPPERCASE, LOWERCASE),
             (F::Upper, _) => ascii_case(a, name, LOWERCASE, UPPERCASE),
             (F::OctetLength, [Type::Text]) => plain("strlen"),
@@ -104,6 +110,14 @@ impl Renderer<'_> {
             (F::Repeat | F::MakeDate | F::FromEpoch, _) => return declined(),
 
             (F::Element, _) => format!("CASE WHEN {b} > 0 THEN list_extract({a}, {b}) END"),
+            (F::MakeArray, _) => plain("list_value"),
+            (F::MakeStruct, _) => plain("row"),
+            // Its errors for bad keys don't tell themselves from those for bad files.
+            (F::MakeMap, _) => return declined(),
+            (F::Member(position), [Type::Struct(members)]) => member(a, &members[*position].0),
+            (F::Member(_), _) => return declined(),
+            (F::Lookup, _) => plain("map_extract_value"),
+            (F::MapKeys | F::MapValues, _) | (F::Cardinality, [Type::Map(..)]) => plain(name),
             (F::Cardinality, _) => plain("len"),
             (F::IsElement, _) => format!(
                 "CASE WHEN list_contains({b}, {a}) THEN true \
@@ -131,6 +145,18 @@ impl Renderer<'_> {
 /// What to give DuckDB's own cast, so that it gives PostgreSQL's result.
 fn convert(value: &str, from: &Type, to: &Type) -> Sql {
     Ok(match (from, to) {
+        _ if from == to => value.into(),
+        (Type::Array(from), Type::Array(to)) => {
+            format!("list_transform({value}, lambda element: {})", cast(&convert("element", from, to)?, to))
+        }
+        // Its own cast pairs members by other rules.
+        (Type::Struct(old), Type::Struct(new)) if let Some(positions) = member_pairs(old, new) => {
+            let members = each(&positions.into_iter().zip(new).collect::<Vec<_>>(), |(position, (_, to))| {
+                let Some((name, from)) = position.map(|position| &old[position]) else { return Ok(cast("NULL", to)) };
+                Ok(cast(&convert(&member(value, name), from, to)?, to))
+            });
+            format!("CASE WHEN {value} IS NOT NULL THEN {} END", cast(&format!("row({})", members?.join(", ")), to))
+        }
         (Type::Float4 | Type::Float8, Type::Numeric(_)) => {
             format!("printf('%.{}e', {})", if *from == Type::Float4 { 5 } else { 14 }, cast(value, &Type::Float8))
         }
@@ -148,11 +174,15 @@ fn convert(value: &str, from: &Type, to: &Type) -> Sql {
             NOT_AN_INTEGER,
             &format!("regexp_extract({value}, '-?[0-9]+')"),
         ),
-        (Type::Text | Type::Array(_), _) | (_, Type::Text) => {
+        (Type::Text | Type::Struct(_) | Type::Map(..) | Type::Timestamptz, _) | (_, Type::Text | Type::Timestamptz) => {
             return Err(no_rendering(format_args!("the cast from {from} to {to}")));
         }
         _ => value.into(),
     })
+}
+
+fn member(row: &str, name: &str) -> String {
+    format!("struct_extract({row}, {})", quoted(name))
 }
 
 fn divide(call: &Call, a: &str, b: &str, divisor: Option<&ScalarValue>) -> String {

@@ -6,7 +6,7 @@ mod numeric;
 mod tests;
 mod writer;
 
-pub use decode::decode;
+pub use decode::{decode, decode_column};
 pub use writer::BinaryWriter;
 
 /// From Arrow's epoch, 1970, to PostgreSQL's, 2000.

@@ -9,7 +9,7 @@ const NUMERIC: Type = Type::Numeric(Numeric::DEFAULT);
 
 fn encode(text: &str, ty: &Type) -> Vec<u8> {
     let mut out = Vec::new();
-    BinaryWriter::new(&parse_text(text, ty, &Zone::default()).unwrap()).unwrap().write(0, &mut out);
+    BinaryWriter::new(&parse_text(text, ty, &Zone::default()).unwrap(), &Zone::default()).unwrap().write(0, &mut out);
     out
 }
 
@@ -36,6 +36,7 @@ fn random_text(ty: &Type, rng: &mut StdRng) -> String {
             });
             format!("{{{}}}", elements.collect::<Vec<_>>().join(","))
         }
+        Type::Struct(_) | Type::Map(..) => unreachable!("{ty} has no binary format of its own"),
     }
 }
 
@@ -50,7 +51,7 @@ fn every_type_round_trips() {
         for _ in 0..300 {
             let text = random_text(&ty, &mut rng);
             let expected = parse_text(&text, &ty, &Zone::default());
-            assert_eq!(decode(&encode(&text, &ty), &ty), expected, "'{text}'::{ty}");
+            assert_eq!(decode(&encode(&text, &ty), &ty, &Zone::default()), expected, "'{text}'::{ty}");
         }
     }
 }
@@ -63,7 +64,7 @@ fn damaged_values_never_panic() {
             let mut bytes = encode(&random_text(&ty, &mut rng), &ty);
             let index = rng.random_range(0..bytes.len());
             bytes[index] = rng.random();
-            let _ = (decode(&bytes, &ty), decode(&bytes[..index], &ty));
+            let _ = [&bytes[..], &bytes[..index]].map(|bytes| decode(bytes, &ty, &Zone::default()));
         }
     }
 }

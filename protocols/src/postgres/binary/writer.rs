@@ -6,7 +6,7 @@ use arrow::datatypes::{
     Time64MicrosecondType, TimestampMicrosecondType,
 };
 use bytes::BufMut;
-use icepilot_types::{QueryError, Type};
+use icepilot_types::{QueryError, TextWriter, Type, Zone};
 
 use super::{EPOCH_DAYS, EPOCH_MICROS, numeric};
 use crate::postgres::codec::{write_null, write_value};
@@ -18,7 +18,7 @@ type WriteRow<'a> = Box<dyn Fn(usize, &mut Vec<u8>) + Send + Sync + 'a>;
 pub struct BinaryWriter<'a>(WriteRow<'a>);
 
 impl<'a> BinaryWriter<'a> {
-    pub fn new(values: &'a dyn Array) -> Result<Self, QueryError> {
+    pub fn new(values: &'a dyn Array, zone: &Zone) -> Result<Self, QueryError> {
         Ok(Self(match oids::column_type(values.data_type())? {
             Type::Bool => {
                 let values = values.as_boolean();
@@ -54,7 +54,12 @@ impl<'a> BinaryWriter<'a> {
                 out.put_i32(interval.days);
                 out.put_i32(interval.months);
             }),
-            Type::Array(element) => list(values, oids::of(&element))?,
+            Type::Array(element) if !element.is_nested() => list(values, oids::of(&element), zone)?,
+            // `json` is the same in both formats.
+            Type::Array(_) | Type::Struct(_) | Type::Map(..) => {
+                let json = TextWriter::new(values, zone)?;
+                Box::new(move |row, out| json.write(row, out))
+            }
         }))
     }
 
@@ -72,10 +77,10 @@ fn primitive<'a, T: ArrowPrimitiveType>(
     Box::new(move |row, out| write(values.value(row), out))
 }
 
-fn list(lists: &dyn Array, element_oid: u32) -> Result<WriteRow<'_>, QueryError> {
+fn list<'a>(lists: &'a dyn Array, element_oid: u32, zone: &Zone) -> Result<WriteRow<'a>, QueryError> {
     let lists = lists.as_list::<i32>();
     let (offsets, values) = (lists.value_offsets(), lists.values());
-    let elements = BinaryWriter::new(values)?;
+    let elements = BinaryWriter::new(values, zone)?;
     Ok(Box::new(move |row, out| {
         let indexes = offsets[row] as usize..offsets[row + 1] as usize;
         let dimensions = i32::from(!indexes.is_empty());

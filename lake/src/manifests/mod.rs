@@ -5,15 +5,11 @@ mod header;
 use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt, stream};
-use iceberg::spec::{self, ManifestFile, ManifestList, TableMetadata};
-use moka::future::Cache;
-use uuid::Uuid;
+use iceberg::spec::{self, ManifestContentType, ManifestFile, ManifestList, Snapshot};
 
-use crate::storage::Storage;
-use crate::{Feature, LakeError, LiveFile, TableName};
+use crate::{Caches, Feature, LakeError, LiveFile, TableName, Version};
 pub(crate) use header::Layout;
 
-const CACHE_BYTES: u64 = 512 << 20;
 const CONCURRENT_READS: usize = 16;
 
 pub(crate) struct Manifest {
@@ -22,61 +18,41 @@ pub(crate) struct Manifest {
     pub files: Vec<Arc<LiveFile>>,
 }
 
-pub(crate) struct Manifests {
-    storage: Storage,
-    /// By location, table and schema id.
-    cache: Cache<(String, Uuid, i32), Arc<Manifest>>,
+pub(crate) async fn of_snapshot(
+    name: &TableName,
+    version: &Version,
+    snapshot: &Snapshot,
+    caches: &Caches,
+) -> Result<Vec<Arc<Manifest>>, LakeError> {
+    let metadata = &version.metadata;
+    if snapshot.encryption_key_id().is_some() || metadata.properties().contains_key("encryption.key-id") {
+        return Err(LakeError::unsupported(name, Feature::Encryption));
+    }
+    let location = snapshot.manifest_list();
+    let list = ManifestList::parse_with_version(&version.storage.read(location).await?, metadata.format_version())
+        .map_err(|cause| LakeError::corrupt(location, cause))?;
+    let listed: Vec<_> = list.consume_entries().into_iter().collect();
+    let get = |listed: ManifestFile| {
+        let key = (listed.manifest_path.clone(), metadata.uuid(), metadata.current_schema_id(), listed.first_row_id);
+        caches.manifests.try_get_with(key, Box::pin(read(listed, version)))
+    };
+    let manifests: Vec<_> = stream::iter(listed).map(get).buffered(CONCURRENT_READS).try_collect().await?;
+
+    // Avro cut between two blocks still parses, so the totals are the only sign of a shortened list.
+    let recorded = |key| snapshot.summary().additional_properties.get(key)?.parse::<usize>().ok();
+    if manifests.is_empty() && recorded("total-data-files").is_some_and(|total| total > 0) {
+        return Err(LakeError::corrupt(location, "it lists no manifests, but the snapshot has data files"));
+    }
+    Ok(manifests)
 }
 
-impl Manifests {
-    pub fn new(storage: Storage) -> Self {
-        let weight =
-            |manifest: &Manifest| manifest.files.iter().map(|file| file.weight()).fold(512, u32::saturating_add);
-        let cache =
-            Cache::builder().max_capacity(CACHE_BYTES).weigher(move |_, manifest: &Arc<Manifest>| weight(manifest));
-        Self { storage, cache: cache.build() }
-    }
-
-    pub async fn of_current_snapshot(
-        &self,
-        name: &TableName,
-        metadata: &TableMetadata,
-    ) -> Result<Vec<Arc<Manifest>>, LakeError> {
-        let Some(snapshot) = metadata.current_snapshot() else { return Ok(Vec::new()) };
-        if snapshot.encryption_key_id().is_some() || metadata.properties().contains_key("encryption.key-id") {
-            return Err(LakeError::unsupported(name, Feature::Encryption));
-        }
-        let location = snapshot.manifest_list();
-        let list = ManifestList::parse_with_version(&self.storage.read(location).await?, metadata.format_version())
-            .map_err(|cause| LakeError::corrupt(location, cause))?;
-        let listed: Vec<_> = list.consume_entries().into_iter().collect();
-        let manifests: Vec<_> = stream::iter(listed)
-            .map(|listed| self.get(listed, metadata))
-            .buffered(CONCURRENT_READS)
-            .try_collect()
-            .await?;
-
-        // Avro cut between two blocks still parses, so the totals are the only sign of a shortened list.
-        let recorded = |key| snapshot.summary().additional_properties.get(key)?.parse::<usize>().ok();
-        if manifests.is_empty() && recorded("total-data-files").is_some_and(|total| total > 0) {
-            return Err(LakeError::corrupt(location, "it lists no manifests, but the snapshot has data files"));
-        }
-        Ok(manifests)
-    }
-
-    async fn get(&self, listed: ManifestFile, metadata: &TableMetadata) -> Result<Arc<Manifest>, LakeError> {
-        let key = (listed.manifest_path.clone(), metadata.uuid(), metadata.current_schema_id());
-        Ok(self.cache.try_get_with(key, self.read(listed, metadata)).await?)
-    }
-
-    async fn read(&self, listed: ManifestFile, metadata: &TableMetadata) -> Result<Arc<Manifest>, LakeError> {
-        let location = listed.manifest_path.clone();
-        let contents = self.storage.read(&location).await?;
-        let layout =
-            Layout::of(metadata, listed.partition_spec_id).map_err(|cause| LakeError::corrupt(&location, cause))?;
-        let parsed = tokio::task::spawn_blocking(move || parse(listed, &layout, &contents)).await;
-        parsed.map_err(|cause| LakeError::corrupt(&location, cause))?.map(Arc::new)
-    }
+async fn read(listed: ManifestFile, version: &Version) -> Result<Arc<Manifest>, LakeError> {
+    let location = listed.manifest_path.clone();
+    let contents = version.storage.read(&location).await?;
+    let layout = Layout::of(&version.metadata, listed.partition_spec_id)
+        .map_err(|cause| LakeError::corrupt(&location, cause))?;
+    let parsed = tokio::task::spawn_blocking(move || parse(listed, &layout, &contents)).await;
+    parsed.map_err(|cause| LakeError::corrupt(&location, cause))?.map(Arc::new)
 }
 
 pub(crate) fn parse(listed: ManifestFile, layout: &Layout, contents: &[u8]) -> Result<Manifest, LakeError> {
@@ -84,12 +60,21 @@ pub(crate) fn parse(listed: ManifestFile, layout: &Layout, contents: &[u8]) -> R
     let manifest =
         layout.for_reading(contents, listed.content).and_then(|contents| spec::Manifest::parse_avro(&contents));
     let (entries, _) = manifest.map_err(|cause| LakeError::corrupt(location, cause))?.into_parts();
+    // https://iceberg.apache.org/spec/#first-row-id-inheritance
+    let is_data = listed.content == ManifestContentType::Data;
+    let mut next_row_id = listed.first_row_id.filter(|_| is_data).and_then(|id| i64::try_from(id).ok());
+    let mut assign_row_ids = |rows: u64| {
+        let first = next_row_id?;
+        next_row_id = first.checked_add_unsigned(rows);
+        Some(first)
+    };
     // An entry without these numbers inherits them: https://iceberg.apache.org/spec/#sequence-number-inheritance
-    let inherit = |entry: spec::ManifestEntry| LiveFile {
+    let mut inherit = |entry: spec::ManifestEntry| LiveFile {
         spec_id: listed.partition_spec_id,
         snapshot_id: entry.snapshot_id.unwrap_or(listed.added_snapshot_id),
         sequence_number: entry.sequence_number.unwrap_or(listed.sequence_number),
         file_sequence_number: entry.file_sequence_number.unwrap_or(listed.sequence_number),
+        first_row_id: entry.data_file.first_row_id().or_else(|| assign_row_ids(entry.data_file.record_count())),
         data: entry.data_file,
     };
     let live = entries.into_iter().filter(|entry| entry.is_alive());

@@ -1,140 +1,152 @@
-//! Parquet footers, cached in the form that makes a plain Parquet reader right for Iceberg.
+//! Parquet footers, cached in the form in which reading and pruning by name is right for Iceberg.
 //!
-//! Each column is renamed to whatever its field id is called today, so reading by name is reading by id.
-//! Statistics of float columns that may hold NaN are removed, because they leave NaN out.
+//! A column that can be read as it is stored is renamed to whatever its field id is called today. Every other gets a
+//! name that matches nothing. Statistics of float columns that may hold NaN are removed, because they leave NaN out.
 
-use std::collections::HashMap;
+use std::collections::HashSet;
 use std::sync::Arc;
 
-use arrow::datatypes::{FieldRef, Schema};
+use arrow::datatypes::{DataType, Schema, SchemaRef};
 use bytes::Bytes;
-use iceberg::spec::Transform;
-use moka::future::Cache;
+use parquet::arrow::parquet_to_arrow_schema;
 use parquet::basic::Type as PhysicalType;
 use parquet::errors::ParquetError;
 use parquet::file::metadata::{
-    FileMetaData, KeyValue, PageIndexPolicy, ParquetMetaData, ParquetMetaDataBuilder, ParquetMetaDataReader,
-    RowGroupMetaData,
+    FileMetaData, PageIndexPolicy, ParquetMetaData, ParquetMetaDataBuilder, ParquetMetaDataReader, RowGroupMetaData,
 };
 use parquet::file::page_index::column_index::ColumnIndexMetaData;
 use parquet::schema::types::{SchemaDescriptor, Type, TypePtr};
-use uuid::Uuid;
 
-use super::bounds::partition_values;
-use crate::storage::Storage;
-use crate::{Column, Feature, LakeError, LiveFile, Table};
+use super::origin::{self, Origin, Shape, StoredFields};
+use crate::{Column, LakeError, LiveFile, Storage, Table};
 
-/// The only key in a cached footer, and there only if a column was renamed.
-const RENAMED: &str = "icepilot.renamed";
-const CACHE_BYTES: u64 = 256 << 20;
 /// Most footers, with their page indexes, come in one read of this size.
 const FIRST_READ_BYTES: u64 = 64 << 10;
 
-#[derive(Clone)]
-pub(crate) struct Footers {
-    pub storage: Storage,
-    /// By file, table and schema id.
-    cache: Cache<(String, Uuid, i32), Arc<ParquetMetaData>>,
+pub(crate) struct Footer {
+    pub metadata: Arc<ParquetMetaData>,
+    /// That of `metadata`.
+    pub schema: Schema,
+    /// With the names that the file's writer gave.
+    pub stored: SchemaRef,
+    pub fields: StoredFields,
+    /// The field ids of the columns that a reader by name gets right: those stored plainly, and those all NULL.
+    pub plain: HashSet<i32>,
+    pub has_int96: bool,
+    /// Whether it stores exactly the table's columns: in their order, and under their current names and types.
+    pub is_current: bool,
 }
 
-impl Footers {
-    pub fn new(storage: Storage) -> Self {
-        let cache = Cache::builder()
-            .max_capacity(CACHE_BYTES)
-            .weigher(|_, footer: &Arc<ParquetMetaData>| footer.memory_size().try_into().unwrap_or(u32::MAX));
-        Self { storage, cache: cache.build() }
-    }
-
-    pub async fn get(&self, table: &Table, file: &LiveFile) -> Result<Arc<ParquetMetaData>, LakeError> {
-        let key = (file.location().to_owned(), table.metadata.uuid(), table.metadata.current_schema_id());
+impl Table {
+    pub(crate) async fn footer(&self, file: &LiveFile) -> Result<Arc<Footer>, LakeError> {
         let load = async {
-            let stored = self.read(file).await?;
-            check(table, file, &stored)?;
-            adapt(table, file, stored).map(Arc::new).map_err(|cause| LakeError::corrupt(file.location(), cause))
-        };
-        Ok(self.cache.try_get_with::<_, LakeError>(key, load).await?)
-    }
-
-    async fn read(&self, file: &LiveFile) -> Result<ParquetMetaData, LakeError> {
-        let (location, size) = (file.location(), file.bytes());
-        let mut reader = ParquetMetaDataReader::new().with_page_index_policy(PageIndexPolicy::Optional);
-        let mut tail_bytes = FIRST_READ_BYTES.min(size);
-        loop {
-            let range = size - tail_bytes..size;
-            let tail: Bytes = self.storage.read_ranges(location, size, &[range]).await?.remove(0);
-            match reader.try_parse_sized(&tail, size) {
-                Ok(()) => return reader.finish().map_err(|cause| LakeError::corrupt(location, cause)),
-                Err(ParquetError::NeedMoreData(needed)) if (tail_bytes + 1..=size).contains(&(needed as u64)) => {
-                    tail_bytes = needed as u64;
-                }
-                Err(cause) => return Err(LakeError::corrupt(location, cause)),
+            if let Some(feature) = file.unreadable() {
+                return Err(LakeError::unsupported(file.location(), feature));
             }
+            let stored = read(&self.storage, file).await?;
+            let rows = stored.file_metadata().num_rows();
+            if rows as u64 != file.rows() {
+                return Err(LakeError::corrupt(file.location(), format!("it has {rows} rows, not {}", file.rows())));
+            }
+            Footer::new(self, file, stored).map(Arc::new).map_err(|cause| LakeError::corrupt(file.location(), cause))
+        };
+        Ok(self.caches.footers.try_get_with((file.location().to_owned(), self.schema_key), Box::pin(load)).await?)
+    }
+}
+
+impl Footer {
+    fn new(table: &Table, file: &LiveFile, metadata: ParquetMetaData) -> Result<Self, ParquetError> {
+        let descriptor = metadata.file_metadata().schema_descr();
+        let stored = Arc::new(parquet_to_arrow_schema(descriptor, None)?);
+        let fields = StoredFields::new(stored.fields());
+        let leaves = 0..descriptor.num_columns();
+        let int96 = leaves.filter(|leaf| descriptor.column(*leaf).physical_type() == PhysicalType::INT96);
+        let int96: HashSet<_> = int96.map(|leaf| descriptor.get_column_root_idx(leaf)).collect();
+
+        let columns: Vec<_> = table.columns().iter().filter(|column| !column.is_metadata()).collect();
+        let (mut plain, mut named) = (HashSet::new(), vec![None; stored.fields().len()]);
+        for &column in &columns {
+            let Ok(wanted) = &column.data_type else { continue };
+            match fields.origin(table, file, std::slice::from_ref(&column.field)) {
+                Ok(Origin::Stored { position, shape: Shape::Primitive })
+                    if !int96.contains(&position) && widens(stored.field(position).data_type(), wanted) =>
+                {
+                    named[position] = Some(column);
+                }
+                Ok(Origin::Constant(value)) if value.is_null() && !wanted.is_nested() => {}
+                _ => continue,
+            }
+            plain.insert(column.field_id);
+        }
+        let has_int96 = !int96.is_empty();
+        let is_current = !has_int96 && origin::are_same(stored.fields(), columns.iter().map(|column| &column.field));
+        let metadata = Arc::new(adapt(file, metadata, &named)?);
+        let schema = parquet_to_arrow_schema(metadata.file_metadata().schema_descr(), None)?;
+        Ok(Self { metadata, schema, stored, fields, plain, has_int96, is_current })
+    }
+
+    pub fn weight(&self) -> usize {
+        self.metadata.memory_size() + self.schema.fields().size() + self.stored.fields().size()
+    }
+}
+
+async fn read(storage: &Storage, file: &LiveFile) -> Result<ParquetMetaData, LakeError> {
+    let (location, size) = (file.location(), file.bytes());
+    let mut reader = ParquetMetaDataReader::new().with_page_index_policy(PageIndexPolicy::Optional);
+    let mut tail_bytes = FIRST_READ_BYTES.min(size);
+    loop {
+        let range = size - tail_bytes..size;
+        let tail: Bytes = storage.read_ranges(location, size, &[range]).await?.remove(0);
+        match reader.try_parse_sized(&tail, size) {
+            Ok(()) => return reader.finish().map_err(|cause| LakeError::corrupt(location, cause)),
+            Err(ParquetError::NeedMoreData(needed)) if (tail_bytes + 1..=size).contains(&(needed as u64)) => {
+                tail_bytes = needed as u64;
+            }
+            Err(cause) => return Err(LakeError::corrupt(location, cause)),
         }
     }
 }
 
-pub(super) fn schema_of(file: &LiveFile, footer: &ParquetMetaData) -> Result<Schema, LakeError> {
-    parquet::arrow::parquet_to_arrow_schema(footer.file_metadata().schema_descr(), None)
-        .map_err(|cause| LakeError::corrupt(file.location(), cause))
+/// Whether a plain cast keeps every value, and every statistic true.
+fn widens(stored: &DataType, wanted: &DataType) -> bool {
+    match (stored, wanted) {
+        (DataType::Int8 | DataType::Int16 | DataType::Int32, DataType::Int32 | DataType::Int64)
+        | (DataType::Float32, DataType::Float64)
+        | (DataType::FixedSizeBinary(_), DataType::Binary) => true,
+        (DataType::Decimal128(narrow, scale), DataType::Decimal128(wide, same)) => narrow <= wide && scale == same,
+        (DataType::Timestamp(unit, _), DataType::Timestamp(same, _)) => unit == same,
+        _ => stored == wanted,
+    }
 }
 
-/// Whether the file stores exactly the table's columns: in its order, and under their current names and types.
-pub(super) fn is_current(table: &Table, file: &LiveFile, footer: &ParquetMetaData) -> Result<bool, LakeError> {
-    let stored = schema_of(file, footer)?;
-    let is_same = |(stored, column): (&FieldRef, &Column)| {
-        *stored.name() == column.name
-            && column.data_type.as_ref().is_ok_and(|ty| ty.equals_datatype(stored.data_type()))
-    };
-    Ok(footer.file_metadata().key_value_metadata().is_none()
-        && stored.fields().len() == table.columns().len()
-        && stored.fields().iter().zip(table.columns()).all(is_same))
-}
-
-fn check(table: &Table, file: &LiveFile, stored: &ParquetMetaData) -> Result<(), LakeError> {
-    let refuse = |feature| Err(LakeError::unsupported(file.location(), feature));
-    let schema = stored.file_metadata().schema_descr();
-    let Some(ids) = schema.root_schema().get_fields().iter().map(field_id).collect::<Option<Vec<_>>>() else {
-        return refuse(Feature::NameMapping);
-    };
-    if schema.columns().iter().any(|column| column.physical_type() == PhysicalType::INT96) {
-        return refuse(Feature::Int96);
-    }
-    for column in table.columns().iter().filter(|column| !ids.contains(&column.field_id)) {
-        if partition_values(table, file, column)
-            .any(|(transform, value)| transform == Transform::Identity && value.is_some())
-        {
-            return refuse(Feature::PartitionOnlyColumn(column.name.clone()));
-        }
-    }
-    let rows = stored.file_metadata().num_rows();
-    if rows as u64 != file.rows() {
-        return Err(LakeError::corrupt(file.location(), format!("it has {rows} rows, not {}", file.rows())));
-    }
-    Ok(())
-}
-
-fn adapt(table: &Table, file: &LiveFile, stored: ParquetMetaData) -> Result<ParquetMetaData, ParquetError> {
-    let columns: HashMap<_, _> = table.columns().iter().map(|column| (column.field_id, column)).collect();
-    let column_of = |field: &TypePtr| columns.get(&field_id(field)?).copied();
+/// `named` holds, for each of the file's columns, the table's column that it is to be read as.
+fn adapt(file: &LiveFile, stored: ParquetMetaData, named: &[Option<&Column>]) -> Result<ParquetMetaData, ParquetError> {
     let header = stored.file_metadata().clone();
-    let fields = header.schema().get_fields().iter().enumerate().map(|(position, field)| match column_of(field) {
+    if named.len() != header.schema().get_fields().len() {
+        return Err(ParquetError::General("it has a group without columns".into()));
+    }
+    let fields = header.schema().get_fields().iter().enumerate().map(|(position, field)| match named[position] {
         Some(column) => renamed(field, &column.name),
-        None => renamed(field, &format!("\0dropped {position}")),
+        None => renamed(field, &format!("\0{position}")),
     });
     let root =
         Type::group_type_builder(header.schema().name()).with_fields(fields.collect::<Result<_, _>>()?).build()?;
     let schema = Arc::new(SchemaDescriptor::new(Arc::new(root)));
 
-    let is_untrusted = |leaf: usize| column_of(&schema.get_column_root_ptr(leaf)).is_some_and(|c| file.may_hold_nan(c));
+    let is_untrusted = |leaf: usize| named[schema.get_column_root_idx(leaf)].is_some_and(|c| file.may_hold_nan(c));
     let untrusted: Vec<_> = (0..schema.num_columns()).filter(|leaf| is_untrusted(*leaf)).collect();
     let mut stored = stored.into_builder();
     let mut groups = Vec::new();
-    for group in stored.take_row_groups() {
+    for (ordinal, group) in stored.take_row_groups().into_iter().enumerate() {
         let mut chunks = group.columns().to_vec();
         for &leaf in &untrusted {
             chunks[leaf] = chunks[leaf].clone().into_builder().clear_statistics().build()?;
         }
-        let adapted = RowGroupMetaData::builder(schema.clone()).set_column_metadata(chunks);
+        let mut adapted = RowGroupMetaData::builder(schema.clone()).set_column_metadata(chunks);
+        // Row numbers are found by ordinals, which writers may leave out.
+        if let Ok(ordinal) = ordinal.try_into() {
+            adapted = adapted.set_ordinal(ordinal);
+        }
         groups.push(adapted.set_num_rows(group.num_rows()).set_total_byte_size(group.total_byte_size()).build()?);
     }
     let mut column_index = stored.take_column_index();
@@ -144,9 +156,7 @@ fn adapt(table: &Table, file: &LiveFile, stored: ParquetMetaData) -> Result<Parq
 
     // The writer's Arrow schema is left behind with the other key-value pairs: it has the old names.
     let (created_by, orders) = (header.created_by().map(String::from), header.column_orders().cloned());
-    let is_renamed = schema.root_schema().get_fields() != header.schema().get_fields();
-    let marks = is_renamed.then(|| vec![KeyValue::new(RENAMED.into(), None)]);
-    let header = FileMetaData::new(header.version(), header.num_rows(), created_by, marks, schema, orders);
+    let header = FileMetaData::new(header.version(), header.num_rows(), created_by, None, schema, orders);
     let adapted = ParquetMetaDataBuilder::new(header).set_row_groups(groups).set_column_index(column_index);
     Ok(adapted.set_offset_index(stored.take_offset_index()).build())
 }

@@ -7,10 +7,9 @@ use datafusion::common::ScalarValue;
 use datafusion::error::DataFusionError;
 use futures::TryStreamExt;
 use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
-use parquet::file::metadata::ParquetMetaData;
 
-use super::footer::schema_of;
-use crate::{LakeError, LiveFile, Scan};
+use super::Footer;
+use crate::{LakeError, Scan};
 
 const MAX_PROBES: usize = 64;
 const SAMPLED_FILES: usize = 4;
@@ -27,10 +26,10 @@ impl Scan {
     pub async fn rows_per_lookup(&self, column: &str) -> Result<u64, LakeError> {
         let mut groups = Vec::new();
         for file in &self.files {
-            let footer = self.table.footers.get(&self.table, file).await?;
-            let ranges = self.ranges(file, &footer, column).unwrap_or_default();
+            let footer = self.table.footer(file).await?;
+            let ranges = self.ranges(&footer, column).unwrap_or_default();
             let ranges = ranges.into_iter().chain(std::iter::repeat(None));
-            let sizes = footer.row_groups().iter().map(|group| group.num_rows() as u64);
+            let sizes = footer.metadata.row_groups().iter().map(|group| group.num_rows() as u64);
             groups.extend(sizes.zip(ranges).map(|(rows, range)| RowGroup { rows, range }));
         }
         // A group's own bounds would flatter scattered data, where few groups reach the smallest value.
@@ -49,7 +48,7 @@ impl Scan {
     pub async fn is_in_order(&self, column: &str) -> Result<bool, DataFusionError> {
         let mut largest_rows = 0;
         for file in &self.files {
-            for group in self.table.footers.get(&self.table, file).await?.row_groups() {
+            for group in self.table.footer(file).await?.metadata.row_groups() {
                 if group.compressed_size() > QUICK_ROW_GROUP_BYTES {
                     return Ok(false);
                 }
@@ -73,15 +72,10 @@ impl Scan {
         Ok(true)
     }
 
-    fn ranges(
-        &self,
-        file: &LiveFile,
-        footer: &ParquetMetaData,
-        column: &str,
-    ) -> Option<Vec<Option<(ScalarValue, ScalarValue)>>> {
-        let schema = schema_of(file, footer).ok()?;
+    fn ranges(&self, footer: &Footer, column: &str) -> Option<Vec<Option<(ScalarValue, ScalarValue)>>> {
+        let Footer { schema, metadata: footer, .. } = footer;
         let data_type = self.table.column(column)?.data_type.as_ref().ok()?;
-        let statistics = StatisticsConverter::try_new(column, &schema, footer.file_metadata().schema_descr()).ok()?;
+        let statistics = StatisticsConverter::try_new(column, schema, footer.file_metadata().schema_descr()).ok()?;
         let lower = arrow::compute::cast(&statistics.row_group_mins(footer.row_groups()).ok()?, data_type).ok()?;
         let upper = arrow::compute::cast(&statistics.row_group_maxes(footer.row_groups()).ok()?, data_type).ok()?;
         let at = |values, index| ScalarValue::try_from_array(values, index).ok().filter(|value| !value.is_null());

@@ -2,23 +2,23 @@
 
 use std::sync::Arc;
 
+use arrow::array::Array;
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::stats::Precision;
 use datafusion::common::{ColumnStatistics, ScalarValue, Statistics};
-use datafusion::datasource::listing::PartitionedFile;
-use datafusion::datasource::physical_plan::{FileGroup, FileScanConfigBuilder, ParquetSource};
+use datafusion::datasource::physical_plan::{FileScanConfigBuilder, ParquetSource};
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::error::Result;
 use datafusion::execution::object_store::ObjectStoreUrl;
-use datafusion::functions_aggregate::min_max::{MaxAccumulator, MinAccumulator};
-use datafusion::logical_expr::{Accumulator, Expr, TableProviderFilterPushDown, TableType};
+use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::empty::EmptyExec;
 
 use super::reader::Readers;
-use crate::{BytesRead, Column, LiveFile, Scan, Table};
+use super::source::IcebergSource;
+use crate::{BytesRead, Column, LakeError, Scan, Table};
 
 #[derive(Debug)]
 pub struct IcebergProvider {
@@ -54,7 +54,7 @@ impl TableProvider for IcebergProvider {
 }
 
 impl Scan {
-    /// Reads the files in up to `partitions` streams. With one, they are read in their given order.
+    /// Reads the rows that are not deleted, in up to `partitions` streams. With one, they come in the files' order.
     pub fn execution_plan(
         &self,
         projection: Option<Vec<usize>>,
@@ -63,63 +63,59 @@ impl Scan {
         bytes_read: Arc<BytesRead>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let schema = self.table.schema();
+        if let Some(feature) = self.unreadable() {
+            return Err(LakeError::unsupported(self.table.name(), feature).into());
+        }
         if self.files.is_empty() {
             return Ok(Arc::new(EmptyExec::new(datafusion::common::project_schema(schema, projection.as_ref())?)));
         }
-        let readers = Readers { table: self.table.clone(), bytes_read };
-        let source = ParquetSource::new(schema.clone()).with_parquet_file_reader_factory(Arc::new(readers));
-        // `FileGroup::split_files` would sort them by path.
-        let groups = self.files.chunks(self.files.len().div_ceil(partitions.max(1)));
-        let groups = groups.map(|files| files.iter().map(partitioned_file).collect::<Result<_>>().map(FileGroup::new));
-        let config = FileScanConfigBuilder::new(ObjectStoreUrl::local_filesystem(), Arc::new(source))
-            .with_file_groups(groups.collect::<Result<_>>()?)
+        let source = ParquetSource::new(schema.clone()).with_parquet_file_reader_factory(Arc::new(Readers));
+        let parquet = FileScanConfigBuilder::new(ObjectStoreUrl::local_filesystem(), Arc::new(source))
             .with_statistics(self.statistics())
             .with_projection_indices(projection)?
             .with_limit(limit);
-        Ok(DataSourceExec::from_data_source(config.build()))
+        Ok(DataSourceExec::from_data_source(IcebergSource {
+            table: self.table.clone(),
+            files: self.files.as_slice().into(),
+            total_bytes: self.kept.iter().map(|file| self.inventory.bytes[*file]).sum(),
+            parquet: parquet.build(),
+            partitions: partitions.clamp(1, self.files.len()),
+            split_bytes: u64::MAX,
+            bytes_read,
+        }))
     }
 
-    /// Only the row count is exact. DataFusion answers `min` and `max` from exact bounds, and ours may be truncated.
+    /// DataFusion answers `count`, `min` and `max` from exact figures. Ours may count deleted rows, or be truncated.
     fn statistics(&self) -> Statistics {
         let volume = self.file_volume();
+        let rows = Precision::Exact(volume.rows as usize);
         let of_column = |name: &String| {
             let column = self.columns.iter().find(|column| column.name == *name)?;
             self.column_statistics(column)
         };
         let fields = self.table.schema().fields().iter();
         Statistics {
-            num_rows: Precision::Exact(volume.rows as usize),
+            num_rows: if self.delete_files() == 0 { rows } else { rows.to_inexact() },
             total_byte_size: Precision::Inexact(volume.bytes as usize),
             column_statistics: fields.map(|field| of_column(field.name()).unwrap_or_default()).collect(),
         }
     }
 
-    /// Bounds are the whole table's, which holds for any of its files and is built once per snapshot.
+    /// Bounds are those of all the version's files, which hold for any of them and are found once.
     fn column_statistics(&self, column: &Column) -> Option<ColumnStatistics> {
-        let bounds = self.table.bounds_of(&column.name)?;
-        let data_type = bounds.lower.data_type();
-        let extreme = |mut accumulator: Box<dyn Accumulator>, values: &arrow::array::ArrayRef| {
-            accumulator.update_batch(std::slice::from_ref(values)).ok()?;
-            accumulator.evaluate().ok().filter(|value: &ScalarValue| !value.is_null() && values.null_count() == 0)
-        };
-        let inexact = |value: Option<ScalarValue>| value.map_or(Precision::Absent, Precision::Inexact);
-        let total = |of: &dyn Fn(&LiveFile) -> Option<u64>| {
-            let total = self.files.iter().map(|file| of(file)).sum::<Option<u64>>();
+        let figures = self.inventory.figures(&self.table, column)?;
+        let inexact = |value: &Option<ScalarValue>| value.clone().map_or(Precision::Absent, Precision::Inexact);
+        let total = |of: &dyn Fn(usize) -> Option<u64>| {
+            let total = self.kept.iter().map(|file| of(*file)).sum::<Option<u64>>();
             total.map_or(Precision::Absent, |total| Precision::Inexact(total as usize))
         };
+        let null_counts = &figures.null_counts;
         Some(ColumnStatistics {
-            min_value: inexact(extreme(Box::new(MinAccumulator::try_new(data_type).ok()?), &bounds.lower)),
-            max_value: inexact(extreme(Box::new(MaxAccumulator::try_new(data_type).ok()?), &bounds.upper)),
-            null_count: total(&|file| file.data.null_value_counts().get(&column.field_id).copied()),
-            byte_size: total(&|file| file.data.column_sizes().get(&column.leaf_id).copied()),
+            min_value: inexact(&figures.least),
+            max_value: inexact(&figures.greatest),
+            null_count: total(&|file| null_counts.is_valid(file).then(|| null_counts.value(file))),
+            byte_size: total(&|file| figures.bytes[file]),
             ..ColumnStatistics::default()
         })
     }
-}
-
-fn partitioned_file(file: &Arc<LiveFile>) -> Result<PartitionedFile> {
-    let mut partitioned = PartitionedFile::new("", file.bytes());
-    partitioned.object_meta.location = crate::storage::object_path(file.location())?;
-    partitioned.extensions.insert(file.clone());
-    Ok(partitioned)
 }

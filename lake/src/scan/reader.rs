@@ -1,4 +1,4 @@
-//! Gives DataFusion's Parquet source our footers and our errors, and counts what it reads.
+//! Gives Parquet readers our footers, our storage and our errors, and counts what they read.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -16,7 +16,8 @@ use parquet::arrow::async_reader::AsyncFileReader;
 use parquet::errors::{ParquetError, Result};
 use parquet::file::metadata::ParquetMetaData;
 
-use crate::{LakeError, LiveFile, Table};
+use super::Footer;
+use crate::{LakeError, LiveFile, Storage, Table};
 
 /// Put one in a DataFusion session's extensions, and its scans add up the bytes that they read.
 #[derive(Debug, Default)]
@@ -32,16 +33,31 @@ impl BytesRead {
     }
 }
 
-#[derive(Clone, Debug)]
-pub(super) struct Readers {
-    pub table: Arc<Table>,
+#[derive(Clone)]
+pub(crate) struct Reader {
+    pub storage: Storage,
+    pub location: String,
+    pub bytes: u64,
+    pub footer: Arc<Footer>,
     pub bytes_read: Arc<BytesRead>,
 }
 
-struct Reader {
-    shared: Readers,
-    file: Arc<LiveFile>,
+impl Table {
+    pub(crate) async fn reader(&self, file: &LiveFile, bytes_read: Arc<BytesRead>) -> Result<Reader, LakeError> {
+        let footer = self.footer(file).await?;
+        Ok(Reader {
+            storage: self.storage.clone(),
+            location: file.location().into(),
+            bytes: file.bytes(),
+            footer,
+            bytes_read,
+        })
+    }
 }
+
+/// Hands DataFusion the [`Reader`] that came with a file.
+#[derive(Debug)]
+pub(super) struct Readers;
 
 impl ParquetFileReaderFactory for Readers {
     fn create_reader(
@@ -51,9 +67,8 @@ impl ParquetFileReaderFactory for Readers {
         _footer_size_hint: Option<usize>,
         _metrics: &ExecutionPlanMetricsSet,
     ) -> datafusion::error::Result<Box<dyn AsyncFileReader + Send>> {
-        let file =
-            file.extensions.get::<Arc<LiveFile>>().ok_or_else(|| internal_datafusion_err!("file has no entry"))?;
-        Ok(Box::new(Reader { shared: self.clone(), file: file.clone() }))
+        let reader = file.extensions.get::<Reader>().ok_or_else(|| internal_datafusion_err!("file has no reader"))?;
+        Ok(Box::new(reader.clone()))
     }
 }
 
@@ -63,20 +78,26 @@ impl AsyncFileReader for Reader {
     }
 
     fn get_byte_ranges(&mut self, ranges: Vec<Range<u64>>) -> BoxFuture<'_, Result<Vec<Bytes>>> {
-        self.shared.bytes_read.add(ranges.iter().map(|range| range.end - range.start).sum());
-        let (storage, file) = (&self.shared.table.footers.storage, &self.file);
-        async move { storage.read_ranges(file.location(), file.bytes(), &ranges).await.map_err(external) }.boxed()
+        self.bytes_read.add(ranges.iter().map(|range| range.end - range.start).sum());
+        async move { self.storage.read_ranges(&self.location, self.bytes, &ranges).await.map_err(external) }.boxed()
     }
 
     fn get_metadata<'a>(
         &'a mut self,
         _: Option<&'a ArrowReaderOptions>,
     ) -> BoxFuture<'a, Result<Arc<ParquetMetaData>>> {
-        let table = &self.shared.table;
-        table.footers.get(table, &self.file).map(|footer| footer.map_err(external)).boxed()
+        futures::future::ok(self.footer.metadata.clone()).boxed()
     }
 }
 
 fn external(error: LakeError) -> ParquetError {
     ParquetError::External(Box::new(error))
+}
+
+/// Any error but the storage's own means that the file can't be decoded.
+pub(super) fn failure(location: &str, error: ParquetError) -> LakeError {
+    match &error {
+        ParquetError::External(cause) if let Some(ours) = cause.downcast_ref::<LakeError>() => ours.clone(),
+        _ => LakeError::corrupt(location, error),
+    }
 }

@@ -1,0 +1,297 @@
+//! One immutable version of a table.
+
+mod caches;
+mod file;
+mod travel;
+
+use std::collections::{BTreeMap, HashMap};
+use std::fmt;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::{Arc, OnceLock};
+
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use iceberg::spec::{
+    self, DataContentType, FormatVersion, NestedFieldRef, NullOrder, SnapshotRef, SnapshotReference, SortDirection,
+    SortOrder, TableMetadata, Transform,
+};
+use strum::IntoEnumIterator;
+
+use crate::deletes::DeleteIndex;
+use crate::manifests::{self, Manifest};
+use crate::scan::{Inventory, NameMapping};
+use crate::{Column, Feature, LakeError, MetadataColumn, Storage, TableName, Version, schema};
+pub(crate) use caches::{Caches, Positions, SchemaKey};
+pub use file::{LiveFile, Partition};
+pub use travel::AsOf;
+
+#[derive(Clone)]
+pub struct Table {
+    name: TableName,
+    /// `None` until a staged table is committed.
+    pub(crate) metadata_location: Option<String>,
+    pub(crate) metadata: Arc<TableMetadata>,
+    pub(crate) manifests: Vec<Arc<Manifest>>,
+    pub(crate) storage: Storage,
+    pub(crate) caches: Caches,
+    refs: Arc<BTreeMap<String, SnapshotReference>>,
+    snapshot: Option<SnapshotRef>,
+    /// The current one, except in time travel.
+    iceberg_schema: spec::SchemaRef,
+    columns: Vec<Column>,
+    schema: SchemaRef,
+    pub(crate) name_mapping: Option<Arc<NameMapping>>,
+    pub(crate) schema_key: SchemaKey,
+    pub(crate) inventory: Arc<Inventory>,
+    pub(crate) deletes: Arc<DeleteIndex>,
+    with_metadata_columns: OnceLock<Arc<Table>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SortKey {
+    pub column: String,
+    pub descending: bool,
+    pub nulls_first: bool,
+}
+
+impl Table {
+    pub(crate) async fn load(name: TableName, version: &Version, caches: &Caches) -> Result<Self, LakeError> {
+        let metadata = &version.metadata;
+        Self::load_snapshot(name, version, metadata.current_snapshot(), metadata.current_schema(), caches).await
+    }
+
+    async fn load_snapshot(
+        name: TableName,
+        version: &Version,
+        snapshot: Option<&SnapshotRef>,
+        schema: &spec::SchemaRef,
+        caches: &Caches,
+    ) -> Result<Self, LakeError> {
+        let metadata = &version.metadata;
+        let manifests = match snapshot {
+            Some(snapshot) => manifests::of_snapshot(&name, version, snapshot, caches).await?,
+            None => Vec::new(),
+        };
+        let (inventory, deletes) = index(metadata, manifests.iter().flat_map(|manifest| &manifest.files));
+        let columns: Vec<_> = schema.as_struct().fields().iter().map(Column::new).collect();
+        let name_mapping = metadata.properties().get("schema.name-mapping.default");
+        let mut hasher = DefaultHasher::new();
+        (metadata.uuid(), format!("{:?}", schema.as_struct().fields()), name_mapping).hash(&mut hasher);
+        Ok(Self {
+            name,
+            metadata_location: version.metadata_location.clone(),
+            metadata: metadata.clone(),
+            manifests,
+            storage: version.storage.clone(),
+            caches: caches.clone(),
+            refs: version.refs.clone(),
+            snapshot: snapshot.cloned(),
+            iceberg_schema: schema.clone(),
+            schema: readable_schema(&columns),
+            columns,
+            name_mapping: name_mapping.and_then(|json| NameMapping::parse(json)).map(Arc::new),
+            schema_key: SchemaKey(hasher.finish()),
+            inventory,
+            deletes,
+            with_metadata_columns: OnceLock::new(),
+        })
+    }
+
+    /// The same version with other data and delete files, for a transaction to read its own writes.
+    pub(crate) fn with_files(&self, files: Vec<Arc<LiveFile>>) -> Self {
+        let (inventory, deletes) = index(&self.metadata, files.iter());
+        Self { inventory, deletes, with_metadata_columns: OnceLock::new(), ..self.clone() }
+    }
+
+    /// The same version with every [`MetadataColumn`] that its format version has, after its own columns.
+    /// One whose name is taken gets underscores appended.
+    pub fn with_metadata_columns(self: &Arc<Self>) -> Arc<Self> {
+        if self.has_metadata_columns() {
+            return self.clone();
+        }
+        let extend = || {
+            let has_lineage = self.metadata.format_version() >= FormatVersion::V3;
+            let mut columns = self.columns.clone();
+            for column in MetadataColumn::iter().filter(|column| has_lineage || !column.is_lineage()) {
+                let mut field = column.field();
+                while self.column(&field.name).is_some() {
+                    field.name.push('_');
+                }
+                columns.push(Column::new(&Arc::new(field)));
+            }
+            let (schema, with_metadata_columns) = (readable_schema(&columns), OnceLock::new());
+            Arc::new(Self { columns, schema, with_metadata_columns, ..Self::clone(self) })
+        };
+        self.with_metadata_columns.get_or_init(extend).clone()
+    }
+
+    pub fn name(&self) -> &TableName {
+        &self.name
+    }
+
+    /// Stays through a rename, and differs for a new table of the same name.
+    pub fn uuid(&self) -> String {
+        self.metadata.uuid().to_string()
+    }
+
+    pub fn snapshot_id(&self) -> Option<i64> {
+        self.snapshot().map(|snapshot| snapshot.snapshot_id())
+    }
+
+    /// The current one, except in time travel.
+    pub(crate) fn snapshot(&self) -> Option<&SnapshotRef> {
+        self.snapshot.as_ref()
+    }
+
+    /// Branches and tags by name.
+    pub(crate) fn refs(&self) -> &BTreeMap<String, SnapshotReference> {
+        &self.refs
+    }
+
+    pub fn storage(&self) -> &Storage {
+        &self.storage
+    }
+
+    pub fn property(&self, key: &str) -> Option<&str> {
+        self.metadata.properties().get(key).map(String::as_str)
+    }
+
+    pub fn columns(&self) -> &[Column] {
+        &self.columns
+    }
+
+    pub fn column(&self, name: &str) -> Option<&Column> {
+        self.columns.iter().find(|column| column.name == name)
+    }
+
+    /// The field ids of the columns that have or once had this name, in any case.
+    pub fn field_ids_ever_named(&self, name: &str) -> Vec<i32> {
+        let fields = self.metadata.schemas_iter().flat_map(|schema| schema.as_struct().fields());
+        fields.filter(|field| field.name.eq_ignore_ascii_case(name)).map(|field| field.id).collect()
+    }
+
+    /// The type of a column or a struct's member, also of one that was dropped.
+    pub fn type_of_field(&self, field_id: i32) -> Option<DataType> {
+        schema::to_arrow(&self.path_to(field_id)?.last()?.field_type).ok()
+    }
+
+    /// The readable columns, as scans deliver them.
+    pub fn schema(&self) -> &SchemaRef {
+        &self.schema
+    }
+
+    /// Oldest first.
+    pub fn data_files(&self) -> &[Arc<LiveFile>] {
+        &self.inventory.files
+    }
+
+    pub fn delete_files(&self) -> &[Arc<LiveFile>] {
+        &self.deletes.files
+    }
+
+    /// The data files of each partition, oldest first.
+    pub fn partitions(&self) -> Vec<(Partition, Vec<Arc<LiveFile>>)> {
+        let mut partitions: Vec<(Partition, Vec<_>)> = Vec::new();
+        let mut positions = HashMap::new();
+        for file in self.data_files() {
+            let position = *positions.entry((file.spec_id, file.data.partition())).or_insert_with(|| {
+                partitions.push((file.partition(), Vec::new()));
+                partitions.len() - 1
+            });
+            partitions[position].1.push(file.clone());
+        }
+        partitions
+    }
+
+    /// Whether each partition holds one value of `column`, so that sorting on it would change nothing.
+    pub fn is_partitioned_by(&self, column: &Column) -> bool {
+        let mut fields = self.metadata.default_partition_spec().fields().iter();
+        fields.any(|field| field.source_id == column.field_id && field.transform == Transform::Identity)
+    }
+
+    /// The table's declared order, up to its first key that isn't a plain column.
+    pub fn sort_order(&self) -> Vec<SortKey> {
+        self.sort_keys(self.metadata.default_sort_order())
+    }
+
+    /// The order that the file's writer recorded.
+    pub fn sort_order_of(&self, file: &LiveFile) -> Vec<SortKey> {
+        let order = file.data.sort_order_id().and_then(|id| self.metadata.sort_order_by_id(id.into()));
+        order.map(|order| self.sort_keys(order)).unwrap_or_default()
+    }
+
+    /// Fails if any file is one that no scan can read. Scans that skip all such files still succeed.
+    pub fn check_readable(&self) -> Result<(), LakeError> {
+        let feature = self.inventory.unreadable.as_ref().or(self.deletes.unreadable.as_ref());
+        feature.map_or(Ok(()), |feature| Err(LakeError::unsupported(&self.name, feature.clone())))
+    }
+
+    /// Writing takes every column and every partition field.
+    pub fn check_writable(&self) -> Result<(), LakeError> {
+        self.check_readable()?;
+        let mut fields = self.metadata.partition_specs_iter().flat_map(|spec| spec.fields());
+        let transform = fields.any(|field| field.transform == Transform::Unknown).then_some(Feature::UnknownTransform);
+        let feature = transform.or_else(|| self.columns.iter().find_map(|column| column.data_type.clone().err()));
+        feature.map_or(Ok(()), |feature| Err(LakeError::unsupported(&self.name, feature)))
+    }
+
+    /// Roughly the bytes that caching this version holds, beside the manifests that versions share.
+    pub(crate) fn weight(&self) -> u32 {
+        let per_file = 96 + 48 * self.columns.len();
+        let files = per_file * self.data_files().len() + 256 * self.delete_files().len();
+        (4096 + 1024 * self.metadata.snapshots().len() + files).try_into().unwrap_or(u32::MAX)
+    }
+
+    /// A field and the structs around it. One that was dropped is as the last schema that held it had it.
+    pub(crate) fn path_to(&self, field_id: i32) -> Option<Vec<NestedFieldRef>> {
+        if let Some(column) = MetadataColumn::iter().find(|column| column.field_id() == field_id) {
+            return Some(vec![Arc::new(column.field())]);
+        }
+        let holds = |schema: &&spec::SchemaRef| schema.field_by_id(field_id).is_some();
+        let last = || self.metadata.schemas_iter().filter(holds).max_by_key(|schema| schema.schema_id());
+        schema::path_to(Some(&self.iceberg_schema).filter(holds).or_else(last)?.as_struct(), field_id)
+    }
+
+    fn has_metadata_columns(&self) -> bool {
+        self.columns.last().is_some_and(Column::is_metadata)
+    }
+
+    fn sort_keys(&self, order: &SortOrder) -> Vec<SortKey> {
+        let plain = order.fields.iter().take_while(|field| field.transform == Transform::Identity);
+        plain
+            .map_while(|field| {
+                Some(SortKey {
+                    column: self.columns.iter().find(|column| column.field_id == field.source_id)?.name.clone(),
+                    descending: field.direction == SortDirection::Descending,
+                    nulls_first: field.null_order == NullOrder::First,
+                })
+            })
+            .collect()
+    }
+}
+
+impl fmt::Debug for Table {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} at snapshot {:?}", self.name, self.snapshot_id())
+    }
+}
+
+impl SortKey {
+    pub fn ascending(column: impl Into<String>) -> Self {
+        Self { column: column.into(), descending: false, nulls_first: true }
+    }
+}
+
+fn index<'a>(
+    metadata: &TableMetadata,
+    files: impl Iterator<Item = &'a Arc<LiveFile>>,
+) -> (Arc<Inventory>, Arc<DeleteIndex>) {
+    let (mut data, deletes): (Vec<_>, Vec<_>) =
+        files.cloned().partition(|file| file.data.content_type() == DataContentType::Data);
+    data.sort_by_key(|file| file.sequence_number);
+    (Arc::new(Inventory::new(data)), Arc::new(DeleteIndex::new(metadata, deletes)))
+}
+
+fn readable_schema(columns: &[Column]) -> SchemaRef {
+    let readable = |column: &Column| Some(Field::new(&column.name, column.data_type.clone().ok()?, true));
+    Arc::new(Schema::new(columns.iter().filter_map(readable).collect::<Vec<_>>()))
+}

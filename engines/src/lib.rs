@@ -5,6 +5,9 @@
 mod datafusion;
 mod duckdb;
 
+use icepilot_lake::Scan;
+use icepilot_router::Ineligible;
+
 pub use datafusion::DataFusion;
 pub use duckdb::{DuckDb, LoadError};
 
@@ -15,4 +18,10 @@ pub struct Limits {
     pub threads: usize,
     /// For what doesn't fit in memory.
     pub spill_dir: std::path::PathBuf,
+}
+
+/// Neither engine reads what the lake can't, such as ORC.
+fn check_readable(scan: &Scan) -> Result<(), Ineligible> {
+    let why = |feature| Ineligible(format!("\"{}\" uses {feature}, which it can't read", scan.table.name()));
+    scan.unreadable().map(why).map_or(Ok(()), Err)
 }

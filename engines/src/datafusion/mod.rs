@@ -83,6 +83,7 @@ fn interruptible(plan: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>,
 #[async_trait]
 impl Engine for DataFusion {
     fn supports(&self, query: &Guarded) -> Result<(), Ineligible> {
+        query.estimate.scans.iter().try_for_each(|estimate| crate::check_readable(&estimate.scan))?;
         subqueries::check_bound(&query.plan)?;
         let optimized =
             query.optimized.as_ref().map_err(|cause| Ineligible(format!("its optimizer fails: {cause}")))?;

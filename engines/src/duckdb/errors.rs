@@ -35,6 +35,9 @@ pub(super) async fn diagnose(message: &str, scans: &[Scan]) -> QueryError {
             .error("DuckDB could not plan this query")
             .with_hint("The server's log has the cause.");
     }
+    if message.contains("HTTP") {
+        return SqlState::IoError.error(format!("DuckDB could not reach the data: {message}"));
+    }
     SqlState::DataCorrupted.error(format!("DuckDB could not read the data: {message}"))
 }
 
@@ -46,7 +49,7 @@ fn of_values(message: &str) -> Option<QueryError> {
         state.error(text)
     } else if says("More than one row returned by a subquery") {
         SqlState::CardinalityViolation.error("more than one row returned by a subquery used as an expression")
-    } else if says("Out of Range Error") || says("Conversion Error") {
+    } else if says("Out of Range Error") || says("Conversion Error") && !says("Failure in decode") {
         SqlState::NumericValueOutOfRange.error("value out of range")
     } else if says("Out of Memory Error") {
         SqlState::OutOfMemory.error("query needs more memory than the engine may use")

@@ -7,14 +7,15 @@ mod expr;
 mod literal;
 mod scan;
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::fmt::{self, Display};
 
 use datafusion::logical_expr::{Expr, Join, JoinType, LogicalPlan};
 use icepilot_router::{Guarded, Ineligible};
 use icepilot_types::Type;
 
-pub(super) use literal::quoted;
+pub(super) use literal::{check_type, quoted, type_name};
+pub(super) use scan::column_name;
 
 type Sql = Result<String, Ineligible>;
 
@@ -26,9 +27,8 @@ pub(super) enum Secrets {
 
 pub(super) struct Renderer<'a> {
     pub query: &'a Guarded,
-    pub folders: &'a [String],
-    /// The aliases of the scans whose files predate a change of columns.
-    pub by_field_id: HashSet<&'a str>,
+    /// Each Iceberg table as an item for a `FROM`, by its alias.
+    pub relations: HashMap<&'a str, String>,
     pub secrets: Secrets,
 }
 

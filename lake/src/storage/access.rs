@@ -15,8 +15,9 @@ use crate::LakeError;
 
 /// For credentials that don't say when they expire. AWS issues none for under 15 minutes.
 const ASSUMED_LIFETIME: Duration = Duration::from_secs(15 * 60);
-/// Keeps credentials that are no good from turning every read into a call to the catalog.
+/// Keeps credentials that arrive expired from turning every read into a call to the catalog.
 const SHORTEST_TERM: Duration = Duration::from_secs(1);
+const RETRY_PAUSE: Duration = Duration::from_secs(10);
 
 /// What a REST catalog says of a table's storage.
 #[derive(Clone, Debug, Default)]
@@ -65,6 +66,8 @@ pub(super) struct Term {
     elsewhere: Arc<Properties>,
     renew_at: SystemTime,
     expires_at: Option<SystemTime>,
+    /// Why there are no new credentials, now that these have expired.
+    lapse: Option<LakeError>,
 }
 
 impl Access {
@@ -85,21 +88,28 @@ impl Access {
         self.term.lock().clone()
     }
 
-    /// Replaces `old`, unless another caller already has. `false` means that there is nobody to ask.
-    pub async fn renew(&self, old: &Arc<Term>) -> Result<bool, LakeError> {
-        let Some(grantor) = &self.grantor else { return Ok(false) };
+    pub fn is_vended(&self) -> bool {
+        self.grantor.is_some()
+    }
+
+    /// Replaces `old`, unless another caller already has.
+    pub async fn renew(&self, old: &Arc<Term>) {
+        let Some(grantor) = &self.grantor else { return };
         let _one_at_a_time = self.renewal.lock().await;
         if Arc::ptr_eq(old, &self.term()) {
             let (granted, now) = (grantor.grant().await, SystemTime::now());
             let term = match granted {
                 Ok(grant) => Term::new(&self.configured, grant, now),
-                Err(error) if old.expires_at.is_some_and(|expiry| expiry <= now) => return Err(error),
-                // They work for a while yet, whether or not the catalog does.
-                Err(_) => Term { renew_at: now + 10 * SHORTEST_TERM, ..Term::clone(old) },
+                // They work until they expire, whether or not the catalog does.
+                Err(error) => {
+                    let lapse = old.expires_at.is_some_and(|expiry| expiry <= now).then_some(error);
+                    let later = now + RETRY_PAUSE;
+                    let renew_at = old.expires_at.map_or(later, |expiry| expiry.clamp(now + SHORTEST_TERM, later));
+                    Term { renew_at, lapse, ..Term::clone(old) }
+                }
             };
             *self.term.lock() = Arc::new(term);
         }
-        Ok(true)
     }
 }
 
@@ -111,7 +121,7 @@ impl Term {
         let scope = |vended: StorageCredential| (canonical(&vended.prefix), Arc::new(elsewhere.with(&vended.config)));
         let mut by_prefix: Vec<_> = grant.credentials.into_iter().map(scope).collect();
         by_prefix.sort_by_key(|(prefix, _)| Reverse(prefix.len()));
-        Self { by_prefix, elsewhere, renew_at: now + (lifetime * 2 / 3).max(SHORTEST_TERM), expires_at }
+        Self { by_prefix, elsewhere, renew_at: now + (lifetime * 2 / 3).max(SHORTEST_TERM), expires_at, lapse: None }
     }
 
     pub fn scope_of(&self, location: &str) -> (String, Arc<Properties>) {
@@ -142,9 +152,10 @@ impl Scope {
     pub async fn properties(&self) -> Result<Arc<Properties>, LakeError> {
         let term = self.access.term();
         if term.renew_at <= SystemTime::now() {
-            self.access.renew(&term).await?;
+            self.access.renew(&term).await;
         }
-        Ok(self.access.term().scope_of(&self.location).1)
+        let term = self.access.term();
+        term.lapse.clone().map_or_else(|| Ok(term.scope_of(&self.location).1), Err)
     }
 
     pub fn denied(&self, cause: impl Into<String>) -> LakeError {

@@ -185,7 +185,10 @@ impl Storage {
         };
         let term = self.access.term();
         match attempt().await {
-            Err(LakeError::Denied { .. }) if self.access.renew(&term).await.unwrap_or(false) => attempt().await,
+            Err(LakeError::Denied { .. }) if self.access.is_vended() => {
+                self.access.renew(&term).await;
+                attempt().await
+            }
             outcome => outcome,
         }
     }

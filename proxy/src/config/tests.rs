@@ -32,6 +32,16 @@ fn the_manual_shows_a_file_that_loads() {
 }
 
 #[test]
+fn the_manual_shows_catalogs_that_load() {
+    let examples = include_str!("../../../docs/catalogs.md").split("```toml\n").skip(1);
+    let text: String = examples.filter_map(|rest| rest.split("```").next()).collect();
+    let config = Config::parse(&text, Path::new("/"), None, &|_| Some("hunter2".into())).unwrap();
+    assert_eq!(config.catalogs.len(), 7);
+    assert_eq!(config.catalogs["glue"].properties["rest.sigv4-enabled"], "true");
+    assert!(!format!("{config:?}").contains("hunter2"));
+}
+
+#[test]
 fn problems_name_their_line_and_cause() {
     for (text, expected) in [
         ("\n\ndata_dri = 'x'", "3: unknown key `data_dri`"),

@@ -114,7 +114,7 @@ impl OAuth {
 
     async fn token(&self, rejected: Option<&str>, timeout: Duration) -> Result<String, LakeError> {
         let is_usable = |token: &Token, asked_at| !token.is_due(asked_at) && rejected != Some(&token.access_token);
-        match self.token.such_that(is_usable, |_| self.fetch(timeout)).await {
+        match self.token.get(is_usable, |_| self.fetch(timeout)).await {
             Ok(token) => Ok(token.access_token),
             // One that is due may well work until the token endpoint is back.
             Err(error) => self.token.last().filter(|_| rejected.is_none()).map(|token| token.access_token).ok_or(error),

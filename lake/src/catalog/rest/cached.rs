@@ -1,6 +1,6 @@
 //! A value that callers share, and that one of them at a time fetches.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use parking_lot::Mutex;
 
@@ -20,17 +20,10 @@ struct State<T> {
 }
 
 impl<T: Clone> Cached<T> {
-    /// A value that was asked for no longer than `max_age` ago. `fetch` is given the one before.
-    pub async fn within<F>(&self, max_age: Duration, fetch: impl FnOnce(Option<T>) -> F) -> Result<T, LakeError>
-    where
-        F: Future<Output = Result<T, LakeError>>,
-    {
-        let oldest = Instant::now().checked_sub(max_age);
-        self.such_that(|_, asked_at| oldest.is_none_or(|oldest| asked_at > oldest), fetch).await
-    }
-
+    /// `is_usable` is told when a value was asked for, and `fetch` is given the value before.
+    ///
     /// Those who wait for a fetch share its failure too. Otherwise each would sit out a timeout of its own, in turn.
-    pub async fn such_that<F>(
+    pub async fn get<F>(
         &self,
         is_usable: impl Fn(&T, Instant) -> bool,
         fetch: impl FnOnce(Option<T>) -> F,

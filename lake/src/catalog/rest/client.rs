@@ -65,7 +65,7 @@ impl Client {
 
     /// Fetched on first use, so that a catalog that is down stops nothing else.
     pub async fn session(&self) -> Result<Arc<Session>, LakeError> {
-        self.session.such_that(|_, _| true, |_| Box::pin(self.configure())).await
+        self.session.get(|_, _| true, |_| Box::pin(self.configure())).await
     }
 
     pub async fn send(&self, request: Request) -> Result<Answer, Failure> {

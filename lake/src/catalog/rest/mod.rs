@@ -13,7 +13,7 @@ mod route;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use futures::future::try_join_all;
@@ -75,9 +75,12 @@ impl RestCatalog {
 
     async fn load_one(&self, name: &TableName, max_age: Duration) -> Result<Option<Arc<Version>>, LakeError> {
         let cached = self.tables.get_with_by_ref(name, Arc::default);
+        let arrived_at = Instant::now();
         // A missing table may have been created a moment ago.
-        let max_age = if cached.last().flatten().is_some() { max_age } else { Duration::ZERO };
-        let loaded = cached.within(max_age, |known| load::table(&self.client, name, known.flatten())).await?;
+        let is_usable = |loaded: &Option<_>, asked_at| {
+            asked_at > arrived_at || (loaded.is_some() && arrived_at - asked_at < max_age)
+        };
+        let loaded = cached.get(is_usable, |known| load::table(&self.client, name, known.flatten())).await?;
         Ok(loaded.map(|loaded| loaded.version))
     }
 
@@ -143,7 +146,9 @@ impl Catalog for RestCatalog {
     }
 
     async fn table_names(&self, max_age: Duration) -> Result<Vec<TableName>, LakeError> {
-        let names = self.names.within(max_age, |_| async { list::tables(&self.client).await.map(Arc::new) });
+        let arrived_at = Instant::now();
+        let is_usable = |_: &_, asked_at| asked_at > arrived_at || arrived_at - asked_at < max_age;
+        let names = self.names.get(is_usable, |_| async { list::tables(&self.client).await.map(Arc::new) });
         Ok(names.await?.to_vec())
     }
 

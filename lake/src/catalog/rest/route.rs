@@ -88,7 +88,8 @@ impl Routes {
 
 /// `uri/v1/path`.
 pub(super) fn under(uri: &Url, path: &str) -> String {
-    format!("{}/v1/{path}", uri[..url::Position::AfterPath].trim_end_matches('/'))
+    // Nessie's URIs hold a bar, which `Url` leaves as it is.
+    format!("{}/v1/{path}", uri[..url::Position::AfterPath].trim_end_matches('/').replace('|', "%7C"))
 }
 
 pub(super) fn with_query(url: String, query: &[(&str, String)]) -> String {

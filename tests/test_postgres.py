@@ -8,6 +8,8 @@ import pytest
 from psycopg.pq import TransactionStatus
 from psycopg.types.numeric import Int2, Int8
 
+from .harness.wire import Wire, message
+
 
 def test_column_names_may_repeat(pinned):
     cursor = pinned.connection.execute("SELECT n, t.* FROM demo.nums t WHERE n = 1")
@@ -84,3 +86,25 @@ def test_clients_are_told_the_settings_that_they_rely_on(client):
     assert status("standard_conforming_strings") == "on"
     client.rows("SET TIME ZONE 'Asia/Tokyo'")
     assert status("TimeZone") == "Asia/Tokyo"
+
+
+def test_writes_have_their_command_tags(client):
+    client.rows("CREATE SCHEMA tags")
+    for sql, tag in [
+        ("CREATE TABLE tags.t AS SELECT n FROM demo.nums WHERE n <= 3", "SELECT 3"),
+        ("INSERT INTO tags.t VALUES (4), (5)", "INSERT 0 2"),
+        ("UPDATE tags.t SET n = 0 WHERE n < 4", "UPDATE 3"),
+        ("DELETE FROM tags.t WHERE n > 9", "DELETE 0"),
+        ("MERGE INTO tags.t USING (VALUES (5)) AS s (n) ON t.n = s.n WHEN MATCHED THEN DELETE", "MERGE 1"),
+    ]:
+        assert client.connection.execute(sql).statusmessage == tag
+
+
+def test_the_portal_of_a_write_runs_once(client):
+    client.rows("CREATE SCHEMA portals; CREATE TABLE portals.t (n integer)")
+    parse = message(b"P", b"\0INSERT INTO portals.t VALUES (1), (2)\0\0\0")
+    execute = message(b"E", b"\0\0\0\0\1")
+    wire = Wire(client.connection)
+    wire.send(parse + message(b"B", bytes(8)) + execute + execute + message(b"S"))
+    assert wire.until(b"Z") == ["INSERT 0 2", "55000"]
+    assert client.value("SELECT count(*) FROM portals.t") == 2

@@ -22,7 +22,7 @@ pub enum Command {
         #[command(flatten)]
         setup: Setup,
         #[command(flatten)]
-        request: import::Request,
+        request: Box<import::Request>,
     },
     /// Show the health of each table, from metadata alone
     Health {

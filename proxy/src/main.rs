@@ -12,6 +12,7 @@ mod http;
 mod import;
 mod progress;
 mod report;
+mod served;
 mod server;
 mod signals;
 
@@ -54,7 +55,7 @@ fn run(command: Command) -> anyhow::Result<()> {
             Command::Serve(setup) => server::serve(setup.load()?, cpu.handle()).await,
             Command::Check(setup) => check::run(&setup),
             Command::Health { setup, table } => health::run(&setup.load()?, table.as_deref()).await,
-            Command::Import { setup, request } => import::run(&setup.load()?, request).await,
+            Command::Import { setup, request } => import::run(&setup.load()?, *request).await,
             Command::Demo(options) => demo::run(options, cpu.handle()).await,
         }
     });

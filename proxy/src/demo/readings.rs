@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use anyhow::Context;
 use arrow::array::{ArrayRef, Decimal128Array, Int32Array, Int64Array, RecordBatch, StringArray, TimestampSecondArray};
-use futures::{StreamExt, TryStreamExt, stream};
-use icepilot_lake::{FileLayout, Lake, TableName, write_files};
+use futures::{StreamExt, stream};
+use icepilot_lake::{FileLayout, Lake, Table, TableName};
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 
-use crate::import::append;
+use crate::import::destination;
 use crate::progress::Progress;
 
 pub const NAMESPACE: &str = "demo";
@@ -18,7 +18,6 @@ pub const ROWS_PER_FILE: u64 = 5_000;
 pub const DEVICES: u32 = 1_000;
 /// 2025-01-01 00:00 UTC.
 const FIRST_SECOND: i64 = 1_735_689_600;
-const FILES_AT_ONCE: usize = 4;
 
 pub fn device(number: u32) -> String {
     format!("device-{number:04}")
@@ -33,17 +32,14 @@ pub async fn unused_name(lake: &Lake, catalog: &str) -> anyhow::Result<TableName
 }
 
 pub async fn generate(lake: &Lake, name: &TableName, files: u64) -> anyhow::Result<()> {
-    let table = lake.stage(name, &rows_of_file(0)?.schema())?;
-    let partition = table.sole_partition()?;
-    let layout = FileLayout { target_bytes: u64::MAX, row_group_rows: 1 << 20, buffer_bytes: 64 << 20, threads: 1 };
-    let progress = Progress::start("writing", files);
-    let written = stream::iter(0..files)
-        .map(|file| write_files(&table, &partition, layout, stream::iter([rows_of_file(file)])))
-        .buffered(FILES_AT_ONCE)
-        .inspect(move |_| progress.advance(1))
-        .try_concat()
-        .await?;
-    append(lake, table, partition, written).await
+    let fill = async |table: Arc<Table>| {
+        // Any row group takes a file past one byte, and so ends it.
+        let layout = FileLayout { target_bytes: 1, row_group_rows: ROWS_PER_FILE as usize, ..FileLayout::of(&table) };
+        let progress = Progress::start("writing", files);
+        let rows = stream::iter(0..files).map(rows_of_file).inspect(move |_| progress.advance(1));
+        destination::append(lake, &table, layout, rows).await.map(drop)
+    };
+    destination::create(lake, name, &rows_of_file(0)?.schema(), fill).await
 }
 
 /// Seeded by the file's number, so that every run has the same rows.

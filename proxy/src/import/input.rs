@@ -1,7 +1,7 @@
 //! A file to import, known by its first bytes rather than its name.
 
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::{self, Read, Seek};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail, ensure};
@@ -9,65 +9,97 @@ use flate2::read::MultiGzDecoder;
 
 use crate::progress::Progress;
 
+pub const STANDARD_INPUT: &str = "-";
+
 pub struct Input {
     pub path: PathBuf,
     pub bytes: u64,
-    pub format: Format,
+    pub is_parquet: bool,
+    is_gzipped: bool,
+    /// Stands in for what can't be read twice or out of order. It has no name, so it can't be left behind.
+    copy: Option<File>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Format {
-    Parquet,
-    Text,
-    GzippedText,
-}
-
-/// Formats that would otherwise be taken for badly formed CSV.
-const FOREIGN: [(&[u8], &str); 7] = [
-    (b"PK\x03\x04", "a zip archive or a spreadsheet"),
-    (b"\xd0\xcf\x11\xe0", "an Excel workbook"),
-    (b"\x28\xb5\x2f\xfd", "compressed with zstd"),
-    (b"\xfd7zXZ", "compressed with xz"),
-    (b"Obj\x01", "an Avro file"),
-    (b"ARROW1", "an Arrow file"),
-    (b"PARE\x15", "an encrypted Parquet file"),
+/// Formats that would otherwise be taken for badly formed CSV, each with the offset of its mark.
+const FOREIGN: [(usize, &[u8], &str); 14] = [
+    (0, b"PK\x03\x04", "a zip archive or a spreadsheet"),
+    (0, b"\xd0\xcf\x11\xe0", "an Excel workbook"),
+    (0, b"\x28\xb5\x2f\xfd", "compressed with zstd"),
+    (0, b"\xfd7zXZ", "compressed with xz"),
+    (4, b"1AY&SY", "compressed with bzip2"),
+    (257, b"ustar", "a tar archive"),
+    (0, b"Obj\x01", "an Avro file"),
+    (0, b"ARROW1", "an Arrow file"),
+    (0, b"PARE\x15", "an encrypted Parquet file"),
+    (0, b"%PDF-", "a PDF document"),
+    (0, b"<?xml", "XML"),
+    (0, b"<!doctype", "a web page"),
+    (0, b"<html", "a web page"),
+    (0, b"\xff\xfe\0\0", "in UTF-32"),
 ];
 
 impl Input {
     pub fn at(path: &Path) -> anyhow::Result<Self> {
-        let metadata = match path.metadata() {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => bail!("the file does not exist"),
-            metadata => metadata?,
-        };
-        ensure!(!metadata.is_dir(), "it is a folder; name the files in it");
-        ensure!(metadata.is_file(), "it is a pipe or a device, but import reads its input twice; save it to a file");
-        ensure!(metadata.len() > 0, "the file is empty");
-        let mut start = Vec::new();
-        File::open(path)?.take(8).read_to_end(&mut start)?;
-        if let Some((_, kind)) = FOREIGN.iter().find(|(magic, _)| start.starts_with(magic)) {
-            bail!("the file is {kind}; import reads Parquet, CSV and gzipped CSV");
+        let mut input = Self { path: path.into(), bytes: 0, is_parquet: false, is_gzipped: false, copy: None };
+        if path == STANDARD_INPUT {
+            input.path = "standard input".into();
+            input.copy = Some(copy_of(io::stdin().lock())?);
+        } else if !path.is_file() {
+            ensure!(!matches!(path.try_exists(), Ok(false)), "the file does not exist");
+            input.copy = Some(copy_of(input.file()?)?);
         }
-        let name = path.to_string_lossy().to_ascii_lowercase();
-        let format = match name.trim_end_matches(".gz").rsplit('.').next() {
-            _ if start.starts_with(b"PAR1") => Format::Parquet,
-            Some("parquet") => bail!("the file does not start as a Parquet file does"),
-            Some("json" | "jsonl" | "ndjson") => bail!("the file is JSON; import reads Parquet, CSV and gzipped CSV"),
-            _ if start.starts_with(b"\x1f\x8b") => Format::GzippedText,
-            _ => Format::Text,
+        input.is_gzipped = input.start()?.starts_with(b"\x1f\x8b");
+        let start = input.start()?;
+        ensure!(!start.is_empty(), "the file is empty");
+        let has = |offset, mark: &[u8]| {
+            start.get(offset..offset + mark.len()).is_some_and(|at| at.eq_ignore_ascii_case(mark))
         };
-        Ok(Self { path: path.into(), bytes: metadata.len(), format })
+        if let Some((.., kind)) = FOREIGN.iter().find(|(offset, mark, _)| has(*offset, mark)) {
+            bail!("the file is {kind}; import reads CSV, TSV, JSON and Parquet, gzipped or not");
+        }
+        // A header may start with those letters, but isn't followed by Thrift.
+        input.is_parquet = start.starts_with(b"PAR1") && start.iter().any(|byte| *byte < b'\t');
+        ensure!(input.is_parquet || extension(path) != "parquet", "the file does not start as a Parquet file does");
+        if input.is_parquet && input.is_gzipped {
+            input.copy = Some(copy_of(input.open(&Progress::hidden())?)?);
+            input.is_gzipped = false;
+        }
+        input.bytes = input.file()?.metadata()?.len();
+        Ok(input)
     }
 
-    /// The contents, inflated if need be. Progress counts the bytes on disk.
-    pub fn open(&self, progress: &Progress) -> anyhow::Result<Box<dyn Read>> {
-        let file = File::open(&self.path).context("could not open the file")?;
-        let file = Counted { file, progress: progress.clone() };
-        Ok(if self.format == Format::GzippedText {
-            Box::new(Inflated(MultiGzDecoder::new(file)))
-        } else {
-            Box::new(file)
-        })
+    /// The bytes as they are stored, from the start. Only the one opened last may be read.
+    pub fn file(&self) -> anyhow::Result<File> {
+        let Some(copy) = &self.copy else { return File::open(&self.path).context("could not open the file") };
+        let mut file = copy.try_clone()?;
+        file.rewind()?;
+        Ok(file)
     }
+
+    /// The contents, inflated if need be. Progress counts the stored bytes.
+    pub fn open(&self, progress: &Progress) -> anyhow::Result<Box<dyn Read>> {
+        let file = Counted { file: self.file()?, progress: progress.clone() };
+        Ok(if self.is_gzipped { Box::new(Inflated(MultiGzDecoder::new(file))) } else { Box::new(file) })
+    }
+
+    fn start(&self) -> anyhow::Result<Vec<u8>> {
+        let mut start = Vec::new();
+        self.open(&Progress::hidden())?.take(512).read_to_end(&mut start)?;
+        Ok(start)
+    }
+}
+
+/// In lower case, and without `.gz`.
+pub fn extension(path: &Path) -> String {
+    let name = path.file_name().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
+    name.trim_end_matches(".gz").rsplit_once('.').map_or("", |(_, extension)| extension).into()
+}
+
+fn copy_of(mut contents: impl Read) -> anyhow::Result<File> {
+    let failure = || format!("could not copy it to {}; TMPDIR names another folder", std::env::temp_dir().display());
+    let mut copy = tempfile::tempfile().with_context(failure)?;
+    io::copy(&mut contents, &mut copy).with_context(failure)?;
+    Ok(copy)
 }
 
 struct Counted {

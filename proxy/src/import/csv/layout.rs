@@ -6,10 +6,10 @@ use std::io::Read;
 use anyhow::bail;
 use encoding_rs::Encoding;
 
-use super::options::Options;
 use super::records::{Dialect, Record, Records};
-use super::value::{Convention, Value};
-use crate::import::source::AtLine;
+use crate::import::options::Options;
+use crate::import::problem::AtLine;
+use crate::import::text::is_typed;
 
 const SAMPLE_BYTES: u64 = 1 << 20;
 const SAMPLE_RECORDS: usize = 200;
@@ -25,15 +25,23 @@ pub struct Layout {
     pub title_lines: usize,
 }
 
-pub fn sniff(text: impl Read, encoding: &'static Encoding, options: &Options) -> anyhow::Result<Layout> {
+pub fn sniff(
+    text: impl Read,
+    encoding: &'static Encoding,
+    extension: &str,
+    options: &Options,
+) -> anyhow::Result<Layout> {
     let mut sample = Vec::new();
     text.take(SAMPLE_BYTES).read_to_end(&mut sample)?;
     let declared = declared_delimiter(&sample);
     let start = options.header_line.map_or(1 + u64::from(declared.is_some()), u64::from);
     let dialect = |delimiter| Dialect { encoding, delimiter, has_quotes: !options.no_quotes };
     let records = |delimiter| first_records(&sample, start, dialect(delimiter));
+    // A file of one column has no tabs to show, and its commas are then no delimiters.
+    let starts_undivided = || DELIMITERS.iter().all(|one| records(*one).first().is_none_or(|first| first.width() == 1));
     let delimiter = match options.delimiter.or(declared) {
         Some(delimiter) => delimiter,
+        None if ["tsv", "tab"].contains(&extension) && (sample.contains(&b'\t') || starts_undivided()) => b'\t',
         None => best_delimiter(records)?,
     };
     let mut layout = Layout { dialect: dialect(delimiter), first_line: start, title_lines: 0 };
@@ -107,10 +115,7 @@ fn title_lines(records: &[Record]) -> usize {
 /// Taking a row of data for the header would lose it. Years are common enough as names to pass.
 fn check_is_header(header: &Record) -> Result<(), AtLine> {
     let is_year = |text: &str| text.parse().is_ok_and(|year: u16| (1900..2200).contains(&year));
-    let is_data = |text: &&str| {
-        let mut values = Convention::BOTH.iter().filter_map(|convention| Value::parse(text, *convention, None));
-        text.contains(|c: char| c.is_ascii_digit()) && !is_year(text) && values.next().is_some()
-    };
+    let is_data = |text: &&str| text.contains(|c: char| c.is_ascii_digit()) && !is_year(text) && is_typed(text);
     match header.texts().find(is_data) {
         None => Ok(()),
         Some(text) => {

@@ -7,7 +7,7 @@ use std::io::BufRead;
 
 use encoding_rs::{Encoding, UTF_8};
 
-use crate::import::source::AtLine;
+use crate::import::problem::AtLine;
 
 const MAX_RECORD_BYTES: usize = 128 << 20;
 const QUOTE_HINT: &str = "double each quote inside a quoted cell, or pass --no-quotes";
@@ -19,7 +19,7 @@ pub struct Dialect {
     pub has_quotes: bool,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Record {
     /// Where it starts, from 1.
     pub line: u64,

@@ -6,9 +6,9 @@ use std::io::BufRead;
 use anyhow::bail;
 
 use super::layout::Layout;
-use super::options::Options;
 use super::records::{Record, Records};
-use crate::import::source::AtLine;
+use crate::import::options::Options;
+use crate::import::problem::AtLine;
 use crate::report;
 
 pub struct Rows<R> {
@@ -22,7 +22,11 @@ pub struct Rows<R> {
     ahead: VecDeque<Record>,
     footer_rows: usize,
     current: Record,
+    /// Those skipped so far that could have been meant as rows of NULLs.
     blank_rows: u64,
+    /// Its cells, if there are enough of them to know the header by where files were joined.
+    header: Option<Vec<String>>,
+    repeated_headers: u64,
 }
 
 impl<R: BufRead> Rows<R> {
@@ -33,6 +37,7 @@ impl<R: BufRead> Rows<R> {
             bail!("the file has no header and no rows");
         }
         let (header_line, mut ahead) = (first.line, VecDeque::new());
+        let header = (!options.no_header && first.extent() > 1).then(|| first.texts().map(String::from).collect());
         let names: Vec<_> = if options.no_header {
             let names = (1..=first.width()).map(|number| format!("column_{number}")).collect();
             ahead.push_back(first);
@@ -42,6 +47,11 @@ impl<R: BufRead> Rows<R> {
             first.texts().map(|name| name.split_whitespace().collect::<Vec<_>>().join(" ")).collect()
         };
         let least_width = names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
+        for _ in 0..options.skip_rows.unwrap_or(0) {
+            if ahead.pop_front().is_none() && !read_filled(&mut records, &mut Record::default(), |_| {})? {
+                break;
+            }
+        }
         let footer_rows = options.skip_footer.unwrap_or(0);
         Ok(Self {
             records,
@@ -52,6 +62,8 @@ impl<R: BufRead> Rows<R> {
             footer_rows,
             current: Record::default(),
             blank_rows: 0,
+            header,
+            repeated_headers: 0,
         })
     }
 
@@ -59,9 +71,11 @@ impl<R: BufRead> Rows<R> {
         &self.names
     }
 
-    /// How many of the rows skipped so far could have been meant as rows of NULLs.
-    pub fn blank_rows(&self) -> u64 {
-        self.blank_rows
+    /// What was skipped so far.
+    pub fn notes(&self) -> impl Iterator<Item = String> {
+        let skipped = [(self.blank_rows, "without any values"), (self.repeated_headers, "like the header")];
+        let skipped = skipped.into_iter().filter(|(count, _)| *count > 0);
+        skipped.map(|(count, kind)| format!("skipped {} {kind}", report::count(count, "row")))
     }
 
     pub fn next_row(&mut self) -> anyhow::Result<Option<&Record>> {
@@ -71,7 +85,12 @@ impl<R: BufRead> Rows<R> {
             if !read_filled(&mut self.records, &mut record, count)? {
                 return Ok(None);
             }
-            self.ahead.push_back(record);
+            let cells = || record.texts().map(|text| text.trim_start_matches('\u{feff}'));
+            if self.header.as_ref().is_some_and(|header| cells().eq(header.iter().map(String::as_str))) {
+                self.repeated_headers += 1;
+            } else {
+                self.ahead.push_back(record);
+            }
         }
         self.current = self.ahead.pop_front().unwrap_or_default();
         let (row, width) = (&self.current, self.names.len());
@@ -87,15 +106,20 @@ impl<R: BufRead> Rows<R> {
     }
 }
 
-/// Passes over blank rows, and rules such as `----,----`.
+/// Passes over blank rows, rules such as `----,----`, and the fences of Markdown.
 fn read_filled(
     records: &mut Records<impl BufRead>,
     record: &mut Record,
     mut skipped: impl FnMut(&Record),
 ) -> anyhow::Result<bool> {
-    let is_rule = |text: &str| text.len() >= 3 && text.bytes().all(|byte| matches!(byte, b'-' | b'='));
+    let is_rule = |text: &str| text.len() >= 3 && text.bytes().all(|byte| b"-=+:`".contains(&byte));
+    // A table in Markdown has a delimiter at either end.
+    let is_ruled = |record: &Record| {
+        let is_framed = record.width() > 3 && record.cell(0).text.is_empty() && record.extent() + 1 == record.width();
+        record.texts().take(record.width() - usize::from(is_framed)).skip(usize::from(is_framed)).all(is_rule)
+    };
     while records.read(record)? {
-        if record.extent() > 0 && !record.texts().all(is_rule) {
+        if record.extent() > 0 && !is_ruled(record) {
             return Ok(true);
         }
         skipped(record);

@@ -2,7 +2,9 @@
 
 use std::net::Ipv4Addr;
 
-use super::options::DecimalMark;
+use crate::import::options::DecimalMark;
+
+const CURRENCIES: [char; 10] = ['$', '€', '£', '¥', '￥', '₹', '₩', '₽', '₺', '₪'];
 
 /// `unscaled / 10^scale`, exactly.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -68,19 +70,64 @@ impl Number {
     }
 }
 
-/// Scientific notation, NaN and the infinities.
-pub fn parse_double(text: &str, decimal: DecimalMark) -> Option<f64> {
+/// Scientific notation, NaN and the infinities, with the exact number if that is known.
+pub fn parse_double(text: &str, decimal: DecimalMark) -> Option<(f64, Option<Number>)> {
+    /// From here on spreadsheets show a number rounded, as `1.23457E+11`, and save it so.
+    const ROUNDED_FROM: f64 = 1e11;
     let Some((mantissa, exponent)) = text.split_once(['e', 'E']) else {
-        return text.parse().ok().filter(|double: &f64| !double.is_finite() && !text.contains(char::is_numeric));
+        let is_word = |double: &f64| !double.is_finite() && !text.contains(char::is_numeric);
+        return text.parse().ok().filter(is_word).map(|double| (double, None));
     };
-    // "12E345" is more often a code than a number, which programs write with a fraction or a signed exponent.
-    if !mantissa.contains(decimal.character()) && !exponent.starts_with(['+', '-']) && mantissa.len() > 1 {
-        return None;
-    }
-    let mantissa = Number::parse(mantissa, decimal)?;
-    let exponent = i32::from(exponent.parse::<i16>().ok()?) - i32::from(mantissa.scale);
-    let double: f64 = format!("{}e{exponent}", mantissa.unscaled).parse().ok()?;
-    (double.is_finite() && (double != 0.0 || mantissa.unscaled == 0)).then_some(double)
+    let Number { unscaled, scale } = Number::parse(mantissa, decimal)?;
+    let exponent = i32::from(exponent.parse::<i16>().ok()?) - i32::from(scale);
+    let double: f64 = format!("{unscaled}e{exponent}").parse().ok()?;
+    let exact = match u8::try_from(-exponent) {
+        Ok(scale) => (scale <= Number::MAX_DIGITS).then_some(Number { unscaled, scale }),
+        Err(_) if exponent < 0 || double.abs() >= ROUNDED_FROM => None,
+        Err(_) => Some(Number { unscaled: double as i128, scale: 0 }),
+    };
+    (double.is_finite() && (double != 0.0 || unscaled == 0)).then_some((double, exact))
+}
+
+/// `12E345` is more often a code than a number, which programs write with a fraction or a signed exponent.
+pub fn is_code_with_e(text: &str) -> bool {
+    text.split_once(['e', 'E']).is_some_and(|(before, after)| before.len() > 1 && is_digits(before) && is_digits(after))
+}
+
+/// `555 123 456` may be a phone number. Only the rest of its column can tell.
+pub fn is_spaced_code(text: &str) -> bool {
+    text.len() >= 11 && text.split(' ').all(|group| group.len() == 3 && is_digits(group))
+}
+
+pub fn is_padded(text: &str) -> bool {
+    text.len() > 1 && text.starts_with('0') && is_digits(text)
+}
+
+/// Without a plus sign or leading zeros.
+pub fn without_padding(text: &str) -> String {
+    let (sign, digits) = text.strip_prefix('-').map_or(("", text.trim_start_matches('+')), |digits| ("-", digits));
+    let rest = digits.trim_start_matches('0');
+    let zero = if rest.len() < digits.len() && !rest.starts_with(|c: char| c.is_ascii_digit()) { "0" } else { "" };
+    format!("{sign}{zero}{rest}")
+}
+
+pub fn is_currency(unit: &str) -> bool {
+    unit.starts_with(CURRENCIES)
+}
+
+/// The figure, with full-width digits as ASCII, and the sign of a currency beside it or the unit after it.
+pub fn split_unit(text: &str) -> Option<(String, &str)> {
+    let has_digits = |text: &str| text.contains(char::is_numeric);
+    let (before, unit, after) = match text.match_indices(CURRENCIES).next() {
+        Some((at, sign)) => (&text[..at], sign, &text[at + sign.len()..]),
+        None => {
+            let figure = text.trim_end_matches(|c: char| c.is_alphabetic() || "%°/".contains(c));
+            (figure, &text[figure.len()..], "")
+        }
+    };
+    let narrow = |c| if ('＋'..='９').contains(&c) { char::from((c as u32 - 0xfee0) as u8) } else { c };
+    let figure = || before.trim_end().chars().chain(after.trim_start().chars()).map(narrow).collect();
+    (has_digits(before) != has_digits(after)).then(|| (figure(), unit))
 }
 
 impl DecimalMark {
@@ -105,13 +152,17 @@ fn is_digits(text: &str) -> bool {
     text.bytes().all(|byte| byte.is_ascii_digit())
 }
 
-/// Whether the digits are in threes, with the same mark between all of them.
+/// Whether the digits are in threes, or in twos before the last three as in India, with one mark between them.
 fn is_grouped(whole: &str) -> bool {
     const MARKS: [char; 8] = [',', '.', ' ', '\'', '\u{2019}', '\u{a0}', '\u{2009}', '\u{202f}'];
     let Some(mark) = whole.chars().find(|c| !c.is_ascii_digit()).filter(|mark| MARKS.contains(mark)) else {
         return false;
     };
-    let mut groups = whole.split(mark);
-    groups.next().is_some_and(|first| (1..=3).contains(&first.len()))
-        && groups.all(|group| group.len() == 3 && is_digits(group))
+    let is_in = |size: usize| {
+        let mut groups = whole.split(mark);
+        groups.next().is_some_and(|first| (1..=size).contains(&first.len()))
+            && groups.next_back().is_some_and(|last| last.len() == 3 && is_digits(last))
+            && groups.all(|group| group.len() == size && is_digits(group))
+    };
+    is_in(3) || (mark == ',' && is_in(2))
 }

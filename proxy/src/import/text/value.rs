@@ -3,9 +3,9 @@
 use arrow::array::timezone::Tz;
 use arrow::datatypes::{DataType, TimeUnit};
 
-use super::number::Number;
-use super::options::{DateOrder, DecimalMark};
+use super::number::{self, Number};
 use super::time::Moment;
+use crate::import::options::{DateOrder, DecimalMark};
 
 /// A way to read the spellings that countries disagree on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,8 +26,8 @@ impl Convention {
 pub enum Value {
     Boolean(bool),
     Number(Number),
-    /// Written with an exponent, or not finite.
-    Double(f64),
+    /// Written with an exponent, or not finite. It has the exact number too, if that is known.
+    Double(f64, Option<Number>),
     Moment(Moment),
 }
 
@@ -38,9 +38,21 @@ impl Value {
         if is("true") || is("false") {
             return Some(Self::Boolean(is("true")));
         }
-        let number = || Number::parse(text, convention.decimal).map(Self::Number);
         let moment = || Moment::parse(text, convention.order, zone).map(Self::Moment);
-        number().or_else(moment).or_else(|| super::number::parse_double(text, convention.decimal).map(Self::Double))
+        Self::number(text, convention.decimal).filter(|_| !number::is_code_with_e(text)).or_else(moment)
+    }
+
+    /// A number or a boolean of JSON. `None` if no type holds all of its digits.
+    pub fn literal(text: &str) -> Option<Self> {
+        text.parse().ok().map(Self::Boolean).or_else(|| Self::number(text, DecimalMark::Point))
+    }
+
+    pub fn number(text: &str, decimal: DecimalMark) -> Option<Self> {
+        Number::parse(text, decimal).map(Self::Number).or_else(|| {
+            let (double, exact) = number::parse_double(text, decimal)?;
+            // Some have more digits than a double holds.
+            Some(exact.filter(|exact| exact.to_double().is_none()).map_or(Self::Double(double, exact), Self::Number))
+        })
     }
 
     pub fn kind(self) -> Kind {
@@ -52,7 +64,7 @@ impl Value {
                 fits_bigint: number.scale == 0 && i64::try_from(number.unscaled).is_ok(),
                 fits_double: number.to_double().is_some(),
             },
-            Self::Double(_) => Kind::Double,
+            Self::Double(..) => Kind::Double,
             Self::Moment(Moment::Date(_)) => Kind::Date,
             Self::Moment(Moment::Local(_)) => Kind::Timestamp,
             Self::Moment(Moment::Instant(_)) => Kind::Timestamptz,
@@ -60,9 +72,16 @@ impl Value {
     }
 }
 
+/// Whether it is a number, a date or a boolean under either convention.
+pub fn is_typed(text: &str) -> bool {
+    Convention::BOTH.iter().any(|convention| Value::parse(text, *convention, None).is_some())
+}
+
 /// How exports spell a missing value. In a column of text these stay text: "NA" is also Namibia.
 pub fn is_null_marker(text: &str) -> bool {
-    ["NULL", "NA", "N/A", "#N/A", "\\N", "None", "-"].iter().any(|marker| text.eq_ignore_ascii_case(marker))
+    const MARKERS: [&str; 9] = ["NULL", "NA", "N/A", "\\N", "None", "NaT", "-", "\u{2013}", "\u{2014}"];
+    const SPREADSHEET_ERRORS: [&str; 7] = ["#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!"];
+    text.len() <= 7 && MARKERS.iter().chain(&SPREADSHEET_ERRORS).any(|marker| text.eq_ignore_ascii_case(marker))
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -93,7 +93,7 @@ def test_defaults_fill_old_rows_and_new_ones(client, schema, engine):
 
 @pytest.mark.parametrize(
     ("version", "expected"),
-    [(1, [("k", "void"), ("at_month", "void"), ("at_day", "day")]), (2, [("at_day", "day")])],
+    [(1, [("k_1000", "void"), ("at_month_1001", "void"), ("at_day", "day")]), (2, [("at_day", "day")])],
 )
 def test_partitioning_evolves(client, load, version, expected):
     client.rows(f"CREATE TABLE t (k text, at date) PARTITIONED BY (k) WITH (format_version = {version})")

@@ -73,15 +73,24 @@ def hashes(client):
     return [email for (email,) in client.rows("SELECT email FROM crm.people ORDER BY id")]
 
 
+UNSUPPORTED_WRITES = [
+    "WITH g AS (DELETE FROM demo.nums RETURNING n) SELECT count(*) FROM g",
+    "EXPLAIN ANALYZE INSERT INTO demo.nums VALUES (0)",
+    "SELECT n INTO demo.spare FROM demo.nums",
+]
 WRITES = [
     "DELETE FROM demo.nums",
     "INSERT INTO demo.nums VALUES (0)",
     "UPDATE demo.nums SET n = 0",
+    "MERGE INTO demo.nums USING (SELECT 1) one ON true WHEN MATCHED THEN DELETE",
+    "TRUNCATE demo.nums",
+    "COPY demo.nums FROM STDIN",
+    "ALTER TABLE demo.nums ADD m int",
     "DROP TABLE demo.nums",
+    "CREATE SCHEMA spare",
     "CREATE TABLE demo.spare AS SELECT 1",
-    "WITH g AS (DELETE FROM demo.nums RETURNING n) SELECT count(*) FROM g",
-    "EXPLAIN ANALYZE INSERT INTO demo.nums VALUES (0)",
-    "SELECT n INTO demo.spare FROM demo.nums",
+    "CALL system.rewrite_data_files('demo.nums')",
+    *UNSUPPORTED_WRITES,
 ]
 
 
@@ -92,9 +101,9 @@ def test_a_read_only_group_cannot_write(lake, agent):
     assert not lake.catalog.table_exists("demo.spare")
 
 
-def test_elsewhere_writes_are_unsupported(server, protocol):
+def test_a_write_disguised_as_a_query_runs_for_nobody(server, protocol):
     with server.client(protocol, login=ROOT) as client:
-        for sql in WRITES:
+        for sql in UNSUPPORTED_WRITES:
             client.refusal(sql, "0A000")
 
 

@@ -236,8 +236,10 @@ impl<'a> Draft<'a> {
     fn drop_partition_field(&mut self, term: &Term) -> Result<(), LakeError> {
         let position = layout::position(&self.partitioning, &self.schema, term)?;
         if self.version == FormatVersion::V1 {
-            // Its field ids go by position, so none may move.
-            self.partitioning[position].transform = Transform::Void;
+            // Its field ids go by position, so the field stays, and only gives up its name.
+            let field = &mut self.partitioning[position];
+            (field.name, field.transform) =
+                (format!("{}_{}", field.name, field.field_id.unwrap_or_default()), Transform::Void);
         } else {
             self.partitioning.remove(position);
         }

@@ -55,10 +55,7 @@ pub(super) fn add_partition_field(
     if fields.iter().any(|field| (field.source_id, field.transform) == (source_id, term.transform)) {
         return Err(LakeError::Invalid(format!("the table is already partitioned by \"{}\"", term.field_name())));
     }
-    // Version 1 keeps a dropped field's place, and its name must make way.
-    for dropped in fields.iter_mut().filter(|field| field.name == name && field.transform == Transform::Void) {
-        dropped.name = format!("{name}_{}", dropped.field_id.unwrap_or_default());
-    }
+
     fields.push(UnboundPartitionField { source_id, field_id: None, name, transform: term.transform });
     Ok(())
 }

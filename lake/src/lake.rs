@@ -95,10 +95,11 @@ impl Lake {
         if commits.iter().any(|commit| commit.table.catalog != first.table.catalog) {
             return Outcome::Refused(LakeError::Invalid("the tables of one commit must share a catalog".into()));
         }
-        let outcome = match self.catalog(&first.table.catalog) {
-            Ok(catalog) => catalog.commit(commits).await,
-            Err(error) => Outcome::Refused(error),
-        };
+        let outcome =
+            match commits.iter().try_for_each(TableCommit::check_schemas).and(self.catalog(&first.table.catalog)) {
+                Ok(catalog) => catalog.commit(commits).await,
+                Err(error) => Outcome::Refused(error),
+            };
         if matches!(outcome, Outcome::Applied | Outcome::Unknown(_)) {
             self.announce_commit(commits.iter().map(|commit| commit.table.clone()));
         }

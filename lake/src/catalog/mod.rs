@@ -12,8 +12,9 @@ use async_trait::async_trait;
 use iceberg::spec::{SnapshotReference, TableMetadata};
 use iceberg::{TableCreation, TableRequirement, TableUpdate};
 
-use crate::{LakeError, Storage, TableName};
+use crate::{Feature, LakeError, Storage, TableName};
 pub use metadata::MetadataFile;
+pub(crate) use metadata::stood_in_for;
 pub use rest::*;
 pub use sql::{CommitFailure, Database, JsonCommit, SqlCatalog, is_within};
 
@@ -94,6 +95,22 @@ pub struct TableCommit {
     pub table: TableName,
     pub requirements: Vec<TableRequirement>,
     pub updates: Vec<TableUpdate>,
+}
+
+impl TableCommit {
+    /// A schema derived from one with a stand-in type would make the stand-in real.
+    pub(crate) fn check_schemas(&self) -> Result<(), LakeError> {
+        for update in &self.updates {
+            let TableUpdate::AddSchema { schema } = update else { continue };
+            for column in schema.as_struct().fields() {
+                if let Some(kind) = stood_in_for(column) {
+                    let feature = Feature::ColumnType { column: column.name.clone(), kind: kind.into() };
+                    return Err(LakeError::unsupported(&self.table, feature));
+                }
+            }
+        }
+        Ok(())
+    }
 }
 
 #[derive(Debug)]

@@ -250,7 +250,7 @@ impl Schema {
 /// The keys under which a field, a list or a map holds a type.
 pub(super) const TYPE_KEYS: [&str; 4] = ["type", "element", "key", "value"];
 
-fn visit(value: &mut Value, visitor: &mut impl FnMut(&mut Object)) {
+pub(super) fn visit(value: &mut Value, visitor: &mut impl FnMut(&mut Object)) {
     match value {
         Value::Array(fields) => fields.iter_mut().for_each(|field| visit(field, visitor)),
         Value::Object(object) => {

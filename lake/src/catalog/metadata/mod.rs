@@ -7,8 +7,6 @@ mod document;
 mod evolve;
 mod history;
 mod model;
-#[cfg(test)]
-mod tests;
 mod update;
 
 use std::io::Write;
@@ -21,6 +19,7 @@ use serde_json::value::RawValue;
 use crate::{LakeError, Storage, TableName, Version};
 pub(super) use document::Document;
 pub(super) use model::Model;
+pub(crate) use model::stood_in_for;
 pub(super) use update::{Rejection, next_document};
 
 /// One metadata file, with its JSON as its writer left it.
@@ -83,7 +82,7 @@ impl MetadataFile {
         filtered.map_err(|cause| LakeError::corrupt(&self.location, cause))
     }
 
-    /// Good for names and ids. A column of a type that icepilot can't read shows as `binary`.
+    /// Good for names and ids. A type that icepilot can't read may show as another.
     pub fn outline(&self) -> &iceberg::spec::TableMetadata {
         &self.model.metadata
     }

@@ -3,18 +3,21 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use iceberg::spec::{self, SnapshotReference, TableMetadata, Transform, Type};
+use iceberg::spec::{self, NestedField, SnapshotReference, TableMetadata, Transform, Type};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::document::{Document, Object, Schema, TYPE_KEYS, Term};
+use super::document::{Document, Object, Schema, TYPE_KEYS, Term, visit};
 use crate::{Feature, LakeError, Storage, TableName, Version};
+
+/// How the `doc` of a column with a stand-in type starts. The crate's fields have no other room for the real one.
+const STAND_IN: &str = "\0in place of ";
 
 #[derive(Debug)]
 pub struct Model {
     pub(super) metadata: Arc<TableMetadata>,
     pub(super) refs: Arc<BTreeMap<String, SnapshotReference>>,
-    /// What `metadata` has a stand-in for. Such a table can be served and committed to, but not read.
+    /// What keeps `metadata` from describing the table. Such a table can be served and committed to, but not read.
     unsupported: Option<Feature>,
 }
 
@@ -22,8 +25,10 @@ impl Model {
     pub fn of(document: &Document) -> Result<Self, String> {
         let mut plain = document.clone();
         let mut unsupported = None;
+        let terms = document.partition_specs.iter().flat_map(|spec| &spec.fields);
+        let sources: Vec<_> = terms.filter_map(|term| term.source_id).collect();
         for schema in &mut plain.schemas {
-            unsupported = simplify_schema(schema).or(unsupported);
+            unsupported = simplify_schema(schema, &sources).or(unsupported);
         }
         let specs = plain.partition_specs.iter_mut().flat_map(|spec| &mut spec.fields);
         specs.chain(plain.sort_orders.iter_mut().flat_map(|order| &mut order.fields)).for_each(simplify_term);
@@ -65,25 +70,40 @@ impl Model {
     }
 }
 
-/// Returns a type of format version 3 that it replaced, if there was one.
-fn simplify_schema(schema: &mut Schema) -> Option<Feature> {
+/// The type that a column really has, if the model shows it with a `variant` in its place.
+pub(crate) fn stood_in_for(column: &NestedField) -> Option<&str> {
+    column.doc.as_deref()?.strip_prefix(STAND_IN)
+}
+
+/// The crate allows no unknown key in a struct, and lacks some types of format version 3.
+///
+/// Those become `variant`, which is refused in reads and writes while the other columns stay readable. A partition's
+/// source can't be one, so there the whole table is refused, with the feature that this returns.
+fn simplify_schema(schema: &mut Schema, partition_sources: &[i32]) -> Option<Feature> {
     schema.other = Object::from_iter([("type".into(), "struct".into())]);
-    let (mut column, mut unsupported) = (String::new(), None);
-    schema.visit(&mut |object| {
-        if object.get("type").is_some_and(|kind| kind == "struct") {
-            object.retain(|key, _| key == "type" || key == "fields");
-        }
-        if let Some(name) = object.get("name").and_then(Value::as_str) {
-            column = name.into();
-        }
-        for key in TYPE_KEYS {
-            let Some(kind) = object.get(key).and_then(Value::as_str) else { continue };
-            if ["unknown", "geometry", "geography"].contains(&kind.split('(').next().unwrap_or(kind)) {
-                unsupported = Some(Feature::ColumnType { column: column.clone(), kind: kind.into() });
-                object.insert(key.into(), "binary".into());
+    let mut unsupported = None;
+    for column in schema.fields.iter_mut().filter(|column| column.is_object()) {
+        let (name, mut replaced) = (column["name"].as_str().unwrap_or_default().to_owned(), None);
+        visit(column, &mut |object| {
+            if object.get("type").is_some_and(|kind| kind == "struct") {
+                object.retain(|key, _| key == "type" || key == "fields");
             }
+            let is_source = partition_sources.iter().any(|source| object.get("id").is_some_and(|id| id == source));
+            for key in TYPE_KEYS {
+                let Some(kind) = object.get(key).and_then(Value::as_str).map(String::from) else { continue };
+                if ["unknown", "geometry", "geography"].contains(&kind.split('(').next().unwrap_or(&kind)) {
+                    object.insert(key.into(), if is_source { "binary" } else { "variant" }.into());
+                    if is_source {
+                        unsupported = Some(Feature::ColumnType { column: name.clone(), kind: kind.clone() });
+                    }
+                    replaced = Some(kind);
+                }
+            }
+        });
+        if let Some(kind) = replaced {
+            column["doc"] = format!("{STAND_IN}{kind}").into();
         }
-    });
+    }
     unsupported
 }
 

@@ -13,6 +13,11 @@ use tokio::time::timeout;
 
 const DEADLINE: Duration = Duration::from_secs(10);
 const MAX_CONNECTIONS: usize = 8;
+/// It gives up on a lock before we give up on it. The journal mode is left alone: other programs share the file.
+const SQLITE_SETUP: &str = "PRAGMA busy_timeout = 9000";
+/// A backend that waits for a lock doesn't notice that we have left, and they would pile up.
+const POSTGRES_SETUP: &str = "SET statement_timeout = '11s'";
+const SQLITE_BUSY: &str = "5";
 
 /// The layout of PyIceberg and of Iceberg's JDBC catalog. Their older one, without `iceberg_type`, is left as it is.
 const CREATE_TABLES: &str = "
@@ -127,8 +132,15 @@ impl Connections {
             Ok(None) => return Transacted::Missed,
             Err(cause) => return Transacted::RolledBack(cause),
         };
-        match self.in_time(connection.execute("COMMIT")).await {
-            Ok(_) => {
+        let commit = async {
+            match connection.execute("COMMIT").await {
+                Err(sqlx::Error::Database(cause)) if cause.code().as_deref() == Some(SQLITE_BUSY) => Ok(false),
+                outcome => outcome.map(|_| true),
+            }
+        };
+        match self.in_time(commit).await {
+            Ok(false) => Transacted::RolledBack("another program keeps its database locked".into()),
+            Ok(true) => {
                 self.idle.lock().push(connection);
                 Transacted::Committed
             }
@@ -144,10 +156,8 @@ impl Connections {
             }
         }
         let mut connection = self.options.connect().await?;
-        // It gives up on a lock before we give up on it. The journal mode is left alone: others share the file.
-        if self.file.is_some() {
-            connection.execute("PRAGMA busy_timeout = 9000").await?;
-        }
+        let setup = if self.file.is_some() { SQLITE_SETUP } else { POSTGRES_SETUP };
+        connection.execute(setup).await?;
         // A role that may only read can't even ask to create what exists, and two that create at once may collide.
         if connection.execute(FIND_TABLES).await.is_err()
             && let Err(cause) = connection.execute(CREATE_TABLES).await

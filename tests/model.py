@@ -16,6 +16,7 @@ class Kind:
     values: tuple[Any, ...]
     transforms: tuple[str, ...] = ()
     promotion: "Kind | None" = None
+    default: Any = None
 
     @property
     def is_key(self) -> bool:
@@ -132,7 +133,8 @@ class Model:
                 del self.rows[key]
             else:
                 self.rows[key].values[column], self.rows[key].is_changed = value, True
-        keys += [self._add_row(dict.fromkeys(self.columns) | {column: value}) for _ in range(2)]
+        defaults = {name: kind.default for name, kind in self.columns.items()}
+        keys += [self._add_row(defaults | {column: value}) for _ in range(2)]
         return (
             f"MERGE INTO {self.name} t USING (VALUES {', '.join(f'({key})' for key in keys)}) s (id) ON t.id = s.id"
             f" WHEN MATCHED AND s.id % 3 = 0 THEN DELETE WHEN MATCHED THEN UPDATE SET {column} = {literal}"
@@ -144,7 +146,7 @@ class Model:
     def add_column(self, random: Random, with_default: bool) -> str:
         name, kind = self._free_name(random), random.choice(KINDS)
         default = random.choice(kind.values) if with_default and kind.is_key else None
-        self.columns[name] = kind
+        self.columns[name] = replace(kind, default=default)
         for row in self.rows.values():
             row.values[name] = default
         return f"ADD COLUMN {name} {kind.sql}" + ("" if default is None else f" DEFAULT {kind.literal(default)}")
@@ -167,7 +169,7 @@ class Model:
         if not promotions:
             return None
         name, kind = random.choice(promotions)
-        self.columns[name] = kind
+        self.columns[name] = replace(kind, default=self.columns[name].default)
         return f"ALTER COLUMN {name} TYPE {kind.sql}"
 
     def repartition(self, random: Random) -> str:

@@ -12,7 +12,6 @@ from pyiceberg.transforms import IdentityTransform
 from pyiceberg.types import LongType, NestedField, StringType, TimestampNanoType
 
 from .harness.clients import ENGINES
-from .harness.lake import data_files
 from .harness.spec_table import SpecTable
 
 ID, REGION = NestedField(1, "id", LongType()), NestedField(2, "region", StringType())
@@ -109,7 +108,7 @@ def test_a_delete_on_a_dropped_column_is_applied(lake, name, survives):
 @pytest.mark.parametrize(
     ("query", "expected"),
     [
-        ("SELECT x::text FROM {} ORDER BY id", [("5",), ("NaN",), ("5",)]),
+        ("SELECT x = 5, x = 'NaN' FROM {} ORDER BY id", [(True, False), (False, True), (True, False)]),
         ("SELECT count(*) FROM {} WHERE x <> 5", [(1,)]),
     ],
     ids=["values", "count"],
@@ -181,10 +180,13 @@ def test_nested_values_are_kept(lake, name, survives, arguments):
         "visits": pa.array([None, [], places] * 2, pa.list_(place)),
         "labels": pa.array([None, [], [(1, "x"), (2, None)]] * 2, pa.map_(pa.int32(), pa.string())),
     }
-    table = lake.write(name, pa.table(columns), files=6)
+    # PyIceberg would turn a NULL list of structs into an empty one, in writing and in reading.
+    rows, table = pa.table(columns), SpecTable(lake, name)
+    lake.create(name, rows.schema)
+    table.commit(*(table.data([row]) for row in rows.to_pylist()))
     survives("SELECT count(place), count(visits), count(labels) FROM {}", [(4, 4, 4)], arguments)
-    assert len(data_files(table)) == 1
-    assert sorted(table.scan().to_arrow().to_pylist(), key=lambda row: row["id"]) == pa.table(columns).to_pylist()
+    [file] = table.files()
+    assert sorted(pq.read_table(file.path).to_pylist(), key=lambda row: row["id"]) == rows.to_pylist()
 
 
 def test_files_that_cannot_be_read_are_refused_by_name(lake, name, client):

@@ -8,6 +8,7 @@ from random import Random
 
 import pyarrow as pa
 from pyiceberg.manifest import DataFileContent
+from pyiceberg.transforms import VoidTransform
 
 from .harness.clients import ENGINES
 from .harness.spec_table import SpecTable
@@ -34,6 +35,8 @@ class History:
         self.model = Model(f"model.seed_{seed}", {f"c{n}": kind for n, kind in enumerate(self.random.sample(KINDS, 4))})
         self.foreign = SpecTable(lake, self.model.name)
         self.snapshots, self.row_ids = {}, set()
+        for each in (client, *readers):  # As in PostgreSQL, a prepared `SELECT *` fails once the columns change.
+            each.connection.prepare_threshold = None
 
         version, mode = seed % 3 + 1, MODES[seed // 3 % 2]
         properties = {"format-version": version}
@@ -44,6 +47,7 @@ class History:
         self.run("CREATE SCHEMA IF NOT EXISTS model")
         self.run(f"CREATE TABLE {self.model.name} (id bigint NOT NULL, {columns}) WITH ({settings})")
         self.run(*self.model.insert(self.random))
+        self.check()
 
     def step(self):
         weights = {
@@ -129,8 +133,11 @@ class History:
         self.run(f"CALL system.rewrite_data_files({', '.join(arguments)})")
 
     def append_with_pyiceberg(self):
-        if self.version() < 3:
-            table, rows = self.table(), self.model.add_rows(self.random)
+        table = self.table()
+        # PyIceberg writes no format version 3, and no void partition field of a required column.
+        voids = [field for field in table.spec().fields_by_source_id(1) if field.transform == VoidTransform()]
+        if table.format_version < 3 and not voids:
+            rows = self.model.add_rows(self.random)
             print(f"-- PyIceberg appends {rows}")
             table.append(pa.Table.from_pylist(rows, table.schema().as_arrow()))
 
@@ -157,7 +164,12 @@ class History:
             assert self.read(reader, f"WHERE {where}") == self.model.records(condition), (engine, where)
             assert self.read(reader, f"FOR VERSION AS OF {past}") == self.snapshots[past], (engine, past)
             assert reader.value(f"SELECT count(*) FROM {self.model.name}") == len(expected), engine
-        if all(file.entry.get("content") != DataFileContent.EQUALITY_DELETES for file in self.foreign.files()):
+        entries = (
+            entry
+            for each in table.current_snapshot().manifests(table.io)
+            for entry in each.fetch_manifest_entry(table.io)
+        )
+        if all(entry.data_file.content != DataFileContent.EQUALITY_DELETES for entry in entries):
             assert comparable(table.scan().to_arrow().to_pylist()) == expected, "PyIceberg"
         if table.format_version == 3:
             self.check_lineage(table)

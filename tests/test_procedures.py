@@ -12,7 +12,7 @@ from .harness import events
 from .harness.lake import Lake, data_files, local_path, read_back
 from .harness.layout import operations
 from .harness.server import policy, serve
-from .harness.spec_table import SpecTable
+from .harness.spec_table import FILE_PATH, SpecTable
 
 IDS = Schema(NestedField(1, "id", LongType()))
 
@@ -39,8 +39,9 @@ def four_files(lake):
     table = SpecTable.create(lake, "called.four_files", IDS, version=2)
     files = table.commit(*(table.data(rows(range(start, start + 10))) for start in range(0, 40, 10)))
     deleted = [(files[0], [0]), (files[0], [1]), (files[1], range(4))]
-    deletes = [table.position_deletes({file: at}).having(referenced_data_file=file.location) for file, at in deleted]
-    table.commit(*deletes)
+    for file, positions in deleted:
+        path = {FILE_PATH.field_id: file.location.encode()}
+        table.commit(table.position_deletes({file: positions}).having(lower_bounds=path, upper_bounds=path))
     lake.write("called.listed", pa.table({"id": [1], "tags": [[1]]}))
     return table
 

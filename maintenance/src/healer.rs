@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use chrono::Utc;
 use futures::FutureExt;
 use futures::future::{join, join_all};
-use icepilot_lake::{Catalog, LakeError, Scan, Sizing, TableName};
+use icepilot_lake::{Catalog, LakeError, Sizing, TableName};
 use icepilot_store::OperationStatus;
 use tokio::sync::{Mutex, mpsc};
 use tokio_util::sync::CancellationToken;
@@ -104,8 +104,8 @@ impl Healer {
             Err(LakeError::NoSuchTable(_)) => return Ok(None),
             loaded => loaded?,
         };
-        if table.check_writable().is_err() || Scan::plan(&table, None, &[])?.unreadable().is_some() {
-            tracing::debug!(table = %name, "leaving a table alone, as it uses an unsupported feature");
+        if let Err(reason) = table.check_writable() {
+            tracing::debug!(%reason, "leaving a table alone");
             return Ok(None);
         }
         let workload = Workload::of(&self.operations.store, &table, Utc::now()).await?;

@@ -61,12 +61,7 @@ pub async fn of_all(config: &Config, lake: &Lake) -> Vec<Checkup> {
     tables.collect::<Vec<_>>().await.into_iter().chain(outages).collect()
 }
 
-/// The tables of the catalogs that answer.
-pub async fn table_names(lake: &Lake) -> Vec<TableName> {
-    list(lake).await.0
-}
-
-/// The same, with a checkup for each catalog that doesn't.
+/// The tables of the catalogs that answer, and a checkup for each catalog that doesn't.
 pub async fn list(lake: &Lake) -> (Vec<TableName>, Vec<Checkup>) {
     let catalogs: Vec<_> = lake.catalogs().map(|catalog| catalog.name().to_owned()).collect();
     let listings = join_all(catalogs.iter().map(|catalog| lake.table_names(catalog))).await;

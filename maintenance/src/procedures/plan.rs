@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use icepilot_lake::{DeleteLoads, LakeError, LiveFile, Scan, Sizing, SortKey, Table};
+use icepilot_lake::{DeleteLoads, LiveFile, Scan, Sizing, SortKey, Table};
 use icepilot_store::OperationKind;
 
 use super::options::Options;
@@ -23,11 +23,7 @@ pub(super) fn plan(
         return Ok(None);
     }
     let reason = format!("called by {user}");
-    let plan = Plan { table: table.clone(), kind, reason, sort_order, target_bytes: options.target_bytes, groups };
-    match Scan::of_files(table, plan.files())?.unreadable() {
-        Some(feature) => Err(LakeError::Unsupported { subject: table.name().to_string(), feature }.into()),
-        None => Ok(Some(plan)),
-    }
+    Ok(Some(Plan { table: table.clone(), kind, reason, sort_order, target_bytes: options.target_bytes, groups }))
 }
 
 fn choose(table: &Table, matching: &[Arc<LiveFile>], loads: &DeleteLoads, options: &Options) -> Vec<RewriteGroup> {

@@ -159,8 +159,7 @@ async fn live_rows(plan: &Plan) -> Result<RangeInclusive<u64>, LakeError> {
     for file in plan.files() {
         let positions = plan.table.deleted_positions(&file).await?;
         let deleted = positions.zip(file.rows().checked_sub(1)).map_or(0, |(positions, last)| positions.rank(last));
-        let deletes = plan.table.deletes_of(&file);
-        if deletes.iter().all(|deletes| deletes.data.equality_ids().is_none_or(|ids| ids.is_empty())) {
+        if !plan.table.deletes_of(&file).iter().any(|deletes| deletes.is_equality_delete()) {
             least += file.rows() - deleted;
         }
         most += file.rows() - deleted;

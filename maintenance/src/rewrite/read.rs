@@ -9,7 +9,7 @@ use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::stream::{RecordBatchReceiverStream, RecordBatchStreamAdapter};
 use datafusion::prelude::SessionConfig;
 use futures::{StreamExt, TryStreamExt};
-use icepilot_lake::Scan;
+use icepilot_lake::{MetadataColumn, Scan};
 
 use super::fingerprint::Fingerprint;
 
@@ -65,7 +65,7 @@ pub(super) fn in_background(schema: SchemaRef, streams: Vec<SendableRecordBatchS
 /// All but those that say where a row is stored.
 fn carried_columns(scan: &Scan) -> Vec<usize> {
     let columns = scan.table.columns().iter().enumerate();
-    let carried = columns.filter(|(_, column)| !(column.is_metadata() && ["_file", "_pos"].contains(&&*column.name)));
+    let carried = columns.filter(|(_, column)| column.metadata().is_none_or(MetadataColumn::is_lineage));
     carried.map(|(position, _)| position).collect()
 }
 

@@ -4,10 +4,10 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from . import heal, tpch
+from . import heal, plan, tpch
 from .report import hardware
 
-BENCHMARKS = {"heal": heal, "tpch": tpch}
+BENCHMARKS = {"heal": heal, "plan": plan, "tpch": tpch}
 
 
 def main() -> None:

@@ -113,6 +113,7 @@ fn plain_type(avro: &mut Json) -> &Json {
 }
 
 /// A type in which `iceberg` decodes partition values stored as `avro` to the literals that `result` has.
+/// UUIDs come as their bytes.
 fn decodable_type(transform: Transform, result: &Type, avro: &Json) -> Type {
     let kind = match (transform, result.as_primitive_type()) {
         // Its values are only ever compared with one another.
@@ -124,6 +125,7 @@ fn decodable_type(transform: Transform, result: &Type, avro: &Json) -> Type {
             _ => PrimitiveType::Binary,
         },
         (_, Some(PrimitiveType::TimestampNs | PrimitiveType::TimestamptzNs)) => PrimitiveType::Long,
+        (_, Some(PrimitiveType::Uuid)) => PrimitiveType::Fixed(16),
         // Values written before a promotion have fewer bytes.
         (_, Some(&PrimitiveType::Decimal { precision, scale })) => {
             let fits = |digits: &u32| Type::decimal_required_bytes(*digits).is_ok_and(|bytes| avro["size"] == bytes);

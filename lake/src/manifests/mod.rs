@@ -5,7 +5,7 @@ mod header;
 use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt, stream};
-use iceberg::spec::{self, ManifestContentType, ManifestFile, ManifestList, Snapshot};
+use iceberg::spec::{self, FormatVersion, ManifestContentType, ManifestFile, ManifestList, Snapshot};
 
 use crate::{Caches, Feature, LakeError, LiveFile, TableName, Version};
 pub(crate) use header::Layout;
@@ -29,7 +29,7 @@ pub(crate) async fn of_snapshot(
         return Err(LakeError::unsupported(name, Feature::Encryption));
     }
     let location = snapshot.manifest_list();
-    let list = ManifestList::parse_with_version(&version.storage.read(location).await?, metadata.format_version())
+    let list = parse_list(&version.storage.read(location).await?, metadata.format_version())
         .map_err(|cause| LakeError::corrupt(location, cause))?;
     let listed: Vec<_> = list.consume_entries().into_iter().collect();
     let get = |listed: ManifestFile| {
@@ -44,6 +44,15 @@ pub(crate) async fn of_snapshot(
         return Err(LakeError::corrupt(location, "it lists no manifests, but the snapshot has data files"));
     }
     Ok(manifests)
+}
+
+fn parse_list(contents: &[u8], version: FormatVersion) -> iceberg::Result<ManifestList> {
+    let parse = |version| ManifestList::parse_with_version(contents, version);
+    match version {
+        // The reader of version 1 knows the counts only by their old names, and that of version 2 requires them.
+        FormatVersion::V1 => parse(FormatVersion::V2).or_else(|_| parse(FormatVersion::V1)),
+        FormatVersion::V2 | FormatVersion::V3 => parse(version),
+    }
 }
 
 async fn read(listed: ManifestFile, version: &Version) -> Result<Arc<Manifest>, LakeError> {

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Schema, SchemaRef};
 use bytes::Bytes;
+use iceberg::spec::DataContentType;
 use parquet::arrow::parquet_to_arrow_schema;
 use parquet::basic::Type as PhysicalType;
 use parquet::errors::ParquetError;
@@ -45,7 +46,9 @@ impl Table {
             }
             let stored = read(&self.storage, file).await?;
             let rows = stored.file_metadata().num_rows();
-            if rows as u64 != file.rows() {
+            // Queries are answered from a data file's count. Nothing rests on a delete file's, and some understate it.
+            let is_data = file.data.content_type() == DataContentType::Data;
+            if (rows as u64) < file.rows() || (is_data && rows as u64 != file.rows()) {
                 return Err(LakeError::corrupt(file.location(), format!("it has {rows} rows, not {}", file.rows())));
             }
             Footer::new(self, file, stored).map(Arc::new).map_err(|cause| LakeError::corrupt(file.location(), cause))
@@ -90,8 +93,17 @@ impl Footer {
     }
 }
 
+/// Some manifests overstate a file's size. A file that still ends in a footer was not cut short.
 async fn read(storage: &Storage, file: &LiveFile) -> Result<ParquetMetaData, LakeError> {
-    let (location, size) = (file.location(), file.bytes());
+    match read_before(storage, file.location(), file.bytes()).await {
+        Err(truncated @ LakeError::TruncatedFile { found_bytes, .. }) => {
+            read_before(storage, file.location(), found_bytes).await.map_err(|_| truncated)
+        }
+        outcome => outcome,
+    }
+}
+
+async fn read_before(storage: &Storage, location: &str, size: u64) -> Result<ParquetMetaData, LakeError> {
     let mut reader = ParquetMetaDataReader::new().with_page_index_policy(PageIndexPolicy::Optional);
     let mut tail_bytes = FIRST_READ_BYTES.min(size);
     loop {

@@ -22,6 +22,7 @@ use crate::{Column, Feature, LiveFile, Table, schema};
 pub(crate) struct Inventory {
     pub files: Vec<Arc<LiveFile>>,
     pub unreadable: Option<Feature>,
+    pub plain_folder: Option<String>,
     pub(super) rows: UInt64Array,
     pub(super) bytes: Vec<u64>,
     /// The bytes that no column's recorded size accounts for.
@@ -51,6 +52,7 @@ impl Inventory {
         let has_one_row_group = |file: &LiveFile| file.data.split_offsets().is_some_and(|at| at.len() == 1);
         Self {
             unreadable: files.iter().find_map(|file| file.unreadable()),
+            plain_folder: plain_folder(&files).map(Into::into),
             rows: UInt64Array::from_iter_values(files.iter().map(|file| file.rows())),
             bytes: files.iter().map(|file| file.bytes()).collect(),
             unaccounted_bytes: files.iter().map(|file| file.bytes().saturating_sub(recorded(file))).collect(),
@@ -147,6 +149,19 @@ impl PruningStatistics for FileStatistics<'_> {
         let is_elsewhere = |own: &Option<_>| own.is_some_and(|own| wanted.binary_search(&own).is_err());
         (!wanted.is_empty()).then(|| figures.buckets.iter().map(|own| is_elsewhere(own).then_some(false)).collect())
     }
+}
+
+fn plain_folder(files: &[Arc<LiveFile>]) -> Option<&str> {
+    let mut folder = files.first()?.location();
+    for file in files {
+        if file.location().contains(['*', '?', '[']) || file.location().contains("/../") {
+            return None;
+        }
+        while !(folder.ends_with('/') && file.location().starts_with(folder)) {
+            folder = &folder[..=folder.strip_suffix('/').unwrap_or(folder).rfind('/')?];
+        }
+    }
+    Some(folder)
 }
 
 fn array(values: Vec<Option<ScalarValue>>, data_type: &DataType) -> ArrayRef {

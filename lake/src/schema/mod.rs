@@ -10,7 +10,7 @@ use iceberg::metadata_columns as reserved;
 use iceberg::spec::{NestedField, NestedFieldRef, PrimitiveType, StructType, Type};
 use strum::IntoEnumIterator;
 
-use crate::Feature;
+use crate::{Feature, stood_in_for};
 pub(crate) use values::{initial_default, null, primitive_scalar};
 
 /// A top-level column of a table.
@@ -37,7 +37,10 @@ pub enum MetadataColumn {
 
 impl Column {
     pub(crate) fn new(field: &NestedFieldRef) -> Self {
-        let unsupported = |kind| Feature::ColumnType { column: field.name.clone(), kind };
+        let unsupported = |kind: String| Feature::ColumnType {
+            column: field.name.clone(),
+            kind: stood_in_for(field).map_or(kind, Into::into),
+        };
         Self {
             field_id: field.id,
             name: field.name.clone(),

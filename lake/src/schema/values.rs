@@ -61,6 +61,9 @@ pub(crate) fn primitive_scalar(value: &PrimitiveLiteral, data_type: &DataType) -
         (Value::UInt128(uuid), DataType::FixedSizeBinary(16)) => {
             ScalarValue::FixedSizeBinary(16, Some(uuid.to_be_bytes().into()))
         }
+        (Value::Binary(uuid), DataType::FixedSizeBinary(16)) if uuid.len() == 16 => {
+            ScalarValue::FixedSizeBinary(16, Some(uuid.clone()))
+        }
         (Value::Binary(value), DataType::Binary) => ScalarValue::Binary(Some(value.clone())),
         // The bounds of a date that became a timestamp stay undecoded, since only their length tells which they are.
         (Value::Binary(bytes), DataType::Date32 | DataType::Timestamp(..)) => match bytes[..].try_into() {

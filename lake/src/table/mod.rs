@@ -184,6 +184,12 @@ impl Table {
         &self.inventory.files
     }
 
+    /// The deepest folder that holds every data file, with its last slash, unless a location has `..` or a wildcard.
+    /// It spares a query from checking each of them.
+    pub fn plain_folder(&self) -> Option<&str> {
+        self.inventory.plain_folder.as_deref()
+    }
+
     pub fn delete_files(&self) -> &[Arc<LiveFile>] {
         &self.deletes.files
     }
@@ -228,7 +234,7 @@ impl Table {
     /// Writing takes every column and every partition field.
     pub fn check_writable(&self) -> Result<(), LakeError> {
         self.check_readable()?;
-        let mut fields = self.metadata.partition_specs_iter().flat_map(|spec| spec.fields());
+        let mut fields = self.metadata.default_partition_spec().fields().iter();
         let transform = fields.any(|field| field.transform == Transform::Unknown).then_some(Feature::UnknownTransform);
         let feature = transform.or_else(|| self.columns.iter().find_map(|column| column.data_type.clone().err()));
         feature.map_or(Ok(()), |feature| Err(LakeError::unsupported(&self.name, feature)))

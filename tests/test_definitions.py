@@ -104,6 +104,7 @@ def test_partitioning_evolves(client, load, version, expected):
     ]:
         client.rows(f"INSERT INTO t VALUES ('k', '2024-03-04'); ALTER TABLE t {change}")
     assert partitioning(load()) == expected
+    client.rows("ALTER TABLE t ADD PARTITION FIELD k; ALTER TABLE t DROP PARTITION FIELD k")
     client.rows("ALTER TABLE t ADD PARTITION FIELD k; INSERT INTO t VALUES ('k', '2024-03-04')")
     assert client.value("SELECT count(*) FROM t WHERE k = 'k' AND at = '2024-03-04'") == 4
     assert len(load().scan(row_filter="k = 'k' AND at = '2024-03-04'").to_arrow()) == 4

@@ -278,10 +278,14 @@ impl<'a> Draft<'a> {
         let base = self.base;
         let mut next = base.clone().into_builder(None).upgrade_format_version(self.version)?;
         if self.schema.as_struct() != base.current_schema().as_struct() {
-            next = next.add_current_schema(self.schema)?;
+            next = next.add_current_schema(self.schema.clone())?;
         }
+        let mut spec_updates = Vec::new();
         if self.partitioning != partitioning(base) {
-            next = next.add_default_partition_spec(layout::spec(self.partitioning)?)?;
+            // It would reuse field ids on version 1, refuse two dropped fields of a column, and send no ids.
+            next = next.add_default_partition_spec(layout::spec(Vec::new())?)?;
+            let spec = layout::next_spec(base, self.version, &self.schema, self.partitioning)?;
+            spec_updates = vec![TableUpdate::AddSpec { spec }, TableUpdate::SetDefaultSpec { spec_id: -1 }];
         }
         if self.sort_order.fields != base.default_sort_order().fields {
             next = next.add_sort_order(self.sort_order)?.set_default_sort_order(-1)?;
@@ -289,7 +293,9 @@ impl<'a> Draft<'a> {
         let removed: Vec<_> =
             base.properties().keys().filter(|key| !self.properties.contains_key(*key)).cloned().collect();
         self.properties.retain(|key, value| base.properties().get(key) != Some(value));
-        Ok(next.remove_properties(&removed)?.set_properties(self.properties)?.build()?.changes)
+        let mut updates = next.remove_properties(&removed)?.set_properties(self.properties)?.build()?.changes;
+        updates.retain(|update| !matches!(update, TableUpdate::AddSpec { .. } | TableUpdate::SetDefaultSpec { .. }));
+        Ok([updates, spec_updates].concat())
     }
 }
 

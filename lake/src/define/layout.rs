@@ -1,7 +1,8 @@
 //! Partition specs and sort orders, from the terms that people write.
 
 use iceberg::spec::{
-    NullOrder, Schema, SortDirection, SortField, SortOrder, Transform, UnboundPartitionField, UnboundPartitionSpec,
+    FormatVersion, NullOrder, Schema, SortDirection, SortField, SortOrder, TableMetadata, Transform,
+    UnboundPartitionField, UnboundPartitionSpec,
 };
 
 use super::columns;
@@ -75,6 +76,27 @@ pub(super) fn position(fields: &[UnboundPartitionField], schema: &Schema, term: 
 
 pub(super) fn spec(fields: Vec<UnboundPartitionField>) -> iceberg::Result<UnboundPartitionSpec> {
     Ok(UnboundPartitionSpec::builder().add_partition_fields(fields)?.build())
+}
+
+/// A spec to follow those of `table`. From version 2, a field that the table has had before gets its old id back.
+pub(super) fn next_spec(
+    table: &TableMetadata,
+    version: FormatVersion,
+    schema: &Schema,
+    mut fields: Vec<UnboundPartitionField>,
+) -> iceberg::Result<UnboundPartitionSpec> {
+    let mut last_id = table.last_partition_id();
+    for field in fields.iter_mut().filter(|field| field.field_id.is_none()) {
+        let mut known = table.partition_specs_iter().flat_map(|spec| spec.fields());
+        let known = known.find(|known| (known.source_id, known.transform) == (field.source_id, field.transform));
+        field.field_id = known.filter(|_| version > FormatVersion::V1).map(|known| known.field_id).or_else(|| {
+            last_id += 1;
+            Some(last_id)
+        });
+    }
+    spec(fields.iter().filter(|field| field.transform != Transform::Void).cloned().collect())?.bind(schema.clone())?;
+    let spec_id = table.partition_specs_iter().map(|spec| spec.spec_id() + 1).max();
+    Ok(serde_json::from_value(serde_json::json!({ "spec-id": spec_id, "fields": fields }))?)
 }
 
 pub(super) fn sort_order(schema: &Schema, terms: &[SortTerm]) -> Result<SortOrder, LakeError> {

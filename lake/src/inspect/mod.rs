@@ -1,4 +1,5 @@
-//! A table's own metadata as tables, with Spark's columns: <https://iceberg.apache.org/docs/latest/spark-queries/#inspecting-tables>.
+//! A table's own metadata as tables, with Spark's columns:
+//! <https://iceberg.apache.org/docs/latest/spark-queries/#inspecting-tables>.
 
 mod arrays;
 mod files;

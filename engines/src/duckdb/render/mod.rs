@@ -10,7 +10,7 @@ mod scan;
 use std::collections::HashMap;
 use std::fmt::{self, Display};
 
-use datafusion::logical_expr::{Expr, Join, JoinType, LogicalPlan};
+use datafusion::logical_expr::{Aggregate, Expr, Join, JoinType, LogicalPlan, lit};
 use icepilot_router::{Guarded, Ineligible};
 use icepilot_types::Type;
 
@@ -76,8 +76,8 @@ impl Renderer<'_> {
                 Select { items: Some(each(&projection.expr, |expr| self.item(expr, None))?), ..input }
             }
             LogicalPlan::Aggregate(aggregate) => {
-                let items =
-                    self.typed_items(plan, aggregate.group_expr.iter().chain(&aggregate.aggr_expr).collect())?;
+                let results = results_from_rows(aggregate);
+                let items = self.typed_items(plan, aggregate.group_expr.iter().chain(&results).collect())?;
                 Select { items: Some(items), group_keys: aggregate.group_expr.len(), ..self.rows_of(&aggregate.input)? }
             }
             LogicalPlan::Window(window) => {
@@ -164,6 +164,22 @@ impl Display for Select {
         }
         Ok(())
     }
+}
+
+/// Without a `FILTER`, DuckDB answers an ungrouped `min` or `max` from statistics that keep only 8 bytes of a string.
+fn results_from_rows(aggregate: &Aggregate) -> Vec<Expr> {
+    let mut results = aggregate.aggr_expr.clone();
+    for (result, field) in results.iter_mut().zip(aggregate.schema.fields()) {
+        if aggregate.group_expr.is_empty()
+            && Type::from_arrow(field.data_type()) == Some(Type::Text)
+            && let Expr::Alias(alias) = result
+            && let Expr::AggregateFunction(call) = alias.expr.as_mut()
+            && matches!(call.func.name(), "min" | "max")
+        {
+            call.params.filter.get_or_insert_with(|| Box::new(lit(true)));
+        }
+    }
+    results
 }
 
 fn each<T>(items: &[T], render: impl Fn(&T) -> Sql) -> Result<Vec<String>, Ineligible> {

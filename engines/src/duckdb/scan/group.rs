@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, RecordBatchIterator, UInt64Array};
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::Fields;
 use arrow::error::ArrowError;
 use datafusion::common::ScalarValue;
 use icepilot_lake::{LakeError, LiveFile};
@@ -26,7 +26,7 @@ pub(super) struct Member<'a> {
 #[derive(PartialEq, Eq, Hash)]
 struct Recipe {
     /// DuckDB finds the columns of a later file by the names in the first, and casts them to its types.
-    stored: SchemaRef,
+    stored: Fields,
     has_int96: bool,
     items: String,
     key_joins: String,
@@ -46,7 +46,8 @@ impl<'a> Member<'a> {
             None => cast("NULL", output.data_type),
         }));
         let key_joins = keys.joins(&mut row, &origins);
-        let recipe = Arc::new(Recipe { stored: stored.schema.clone(), has_int96: stored.has_int96, items, key_joins });
+        let recipe =
+            Arc::new(Recipe { stored: stored.schema.fields().clone(), has_int96: stored.has_int96, items, key_joins });
         Ok(Self { file, recipe, constants: row.constants, deleted })
     }
 }
@@ -72,7 +73,7 @@ fn select(name: &str, group: &[Member], may_hold_nan: bool) -> Result<Relation, 
     let Member { file, recipe, constants, .. } = &group[0];
     let files: Vec<_> = group.iter().map(|member| member.file).collect();
     // Renaming them all also uncovers `file_index` and `file_row_number`, where a file has columns of those names.
-    let columns: Vec<_> = (0..recipe.stored.fields().len()).map(|position| format!("c{position}")).collect();
+    let columns: Vec<_> = (0..recipe.stored.len()).map(|position| format!("c{position}")).collect();
     let source = read_parquet(&files, may_hold_nan);
     let mut sql = format!("SELECT {}\nFROM {source} AS stored({})", recipe.items, columns.join(", "));
     let mut tables = Vec::new();

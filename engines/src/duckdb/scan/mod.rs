@@ -1,8 +1,8 @@
 //! An Iceberg table as a relation in DuckDB's SQL.
 //!
-//! DuckDB knows nothing of Iceberg here. Its own reading by field id gives NULL for a renamed member of a struct and for
-//! a file without ids, so files that store their columns alike are read together, by position. What the lake decodes,
-//! such as deletes and partition values, is joined in from temporary tables.
+//! DuckDB knows nothing of Iceberg here. Its own reading by field id gives NULL for a renamed member of a struct and
+//! for a file without ids, so files that store their columns alike are read together, by position. What the lake
+//! decodes, such as deletes and partition values, is joined in from temporary tables.
 
 mod deletes;
 mod group;
@@ -87,6 +87,9 @@ impl<'a> TableScan<'a> {
             }
         }
         deletes::check_keys(self)?;
+        if self.table.plain_folder().is_some_and(|folder| access.check(folder).is_ok()) {
+            return Ok(());
+        }
         self.files.iter().try_for_each(|file| access.check(file.location()))
     }
 

@@ -3,6 +3,8 @@
 import os
 import re
 import socket
+import sqlite3
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import pyarrow as pa
@@ -48,18 +50,51 @@ def test_a_damaged_data_file(lake, pinned, engine, sqlstate, read_before):
     assert pinned.value("SELECT count(*) FROM demo.nums") == 500
 
 
-def test_a_missing_metadata_file_spoils_only_its_table(lake, client, tmp_path):
-    # The table joins the served catalog once the file is gone, so that nothing has it cached.
-    table = Lake(tmp_path).write("damaged.listless", pa.table({"a": [1]}))
-    manifest_list = Path(table.current_snapshot().manifest_list.removeprefix("file://"))
-    manifest_list.unlink()
-    lake.catalog.create_namespace_if_not_exists("damaged")
-    lake.catalog.register_table("damaged.listless", table.metadata_location)
+def test_a_data_file_that_is_not_what_its_manifest_says(lake, pinned, engine):
+    table = lake.write(f"damaged.{engine}_overwritten", pa.table({"a": range(1000)}))
+    path = local_path(data_files(table)[0])
+    path.write_bytes(b"\xff" * path.stat().st_size)
+    assert path.name in pinned.refusal(f"SELECT sum(a) FROM damaged.{engine}_overwritten", "XX001")
 
-    assert manifest_list.name in client.refusal("SELECT a FROM damaged.listless", "58P01")
-    problems = dict(client.rows("SELECT name, problem FROM icepilot.tables"))
-    assert manifest_list.name in problems["lake.damaged.listless"]
+
+@pytest.mark.parametrize("damage", ["missing", "empty", "truncated", "overwritten"])
+@pytest.mark.parametrize("kind", ["metadata", "manifest_list", "manifest"])
+def test_a_damaged_metadata_file_spoils_only_its_table(lake, client, tmp_path, kind, damage):
+    name = f"damaged.{kind}_{damage}"
+    table = Lake(tmp_path).write(name, pa.table({"a": [1]}))
+    snapshot = table.current_snapshot()
+    locations = {
+        "metadata": table.metadata_location,
+        "manifest_list": snapshot.manifest_list,
+        "manifest": snapshot.manifests(table.io)[0].manifest_path,
+    }
+    path = Path(locations[kind].removeprefix("file://"))
+    whole = path.read_bytes()
+    # The table joins the served catalog once the file is damaged, so that nothing has it cached.
+    if damage == "missing":
+        path.unlink()
+    else:
+        path.write_bytes({"empty": b"", "truncated": whole[:-20], "overwritten": b"\xff" * len(whole)}[damage])
+    with listed(lake, name, table.metadata_location):
+        assert path.name in client.refusal(f"SELECT a FROM {name}", "58P01" if damage == "missing" else "XX001")
+        problems = dict(client.rows("SELECT name, problem FROM icepilot.tables"))
+    assert path.name in problems[f"lake.{name}"]
     assert problems["lake.demo.nums"] is None
+
+
+@contextmanager
+def listed(lake, name, metadata_location):
+    """Puts a table in the catalog for a while. PyIceberg would read it first."""
+    with closing(sqlite3.connect(lake.uri.removeprefix("sqlite:///"), timeout=30, isolation_level=None)) as catalog:
+        columns = "catalog_name, table_namespace, table_name, metadata_location"
+        catalog.execute(
+            f"INSERT INTO iceberg_tables ({columns}) VALUES (?, ?, ?, ?)",
+            (lake.name, *name.split("."), metadata_location),
+        )
+        try:
+            yield
+        finally:
+            catalog.execute("DELETE FROM iceberg_tables WHERE metadata_location = ?", (metadata_location,))
 
 
 def test_bytes_that_are_no_protocol_harm_nobody(server, client):

@@ -127,8 +127,20 @@ def test_pyiceberg_shares_a_sql_catalog(place, postgres_database, minio, tmp_pat
         exchange_rows(client, lake.catalog)
 
 
-def test_pyiceberg_shares_a_rest_catalog(connect, origin_url, minio):
+def test_pyiceberg_shares_a_rest_catalog(connect, front, origin_url, minio):
     exchange_rows(connect(), RestCatalog("lake", uri=origin_url, **minio.properties))
+
+    # Nessie and Iceberg's Java library insist on ids that the spec lets a client leave out.
+    updates = [
+        update for request, _ in front.seen if is_commit(request) for update in json.loads(request.body)["updates"]
+    ]
+    assert [update["last-column-id"] for update in updates if "schema" in update] == [2, 2, 3]
+    specs = [update["spec"] for update in updates if "spec" in update]
+    assert [[field["field-id"] for field in spec["fields"]] for spec in specs if "spec-id" in spec] == [
+        [1000],
+        [],
+        [1000],
+    ]
 
 
 def test_catalogs_join_and_broken_ones_fail_alone(origin_url, schema, minio, postgres_database, tmp_path, stack):
@@ -469,6 +481,16 @@ def test_a_catalog_without_staged_create_takes_empty_tables(connect, origin, sch
     table = origin.catalog.load_table(f"{schema}.u")
     assert (len(table.spec().fields), len(table.sort_order().fields), table.properties["owner"]) == (1, 1, "ana")
     assert ids(origin, f"{schema}.u") == [5]
+
+
+def test_a_catalog_that_ignores_the_format_version_is_found_out(connect, origin, schema):
+    def ignore(request, upstream):
+        return upstream(replace(request, body=request.body.replace(b'"format-version":"3"', b'"format-version":"2"')))
+
+    assert "format version 3" in connect(ignore).refusal(
+        f"CREATE TABLE {schema}.u (id int) WITH ('format-version' = '3')", INVALID
+    )
+    assert not origin.catalog.table_exists(f"{schema}.u")
 
 
 def test_a_catalog_that_chooses_no_location_gets_the_namespaces(connect, origin, schema):

@@ -1,7 +1,7 @@
 //! Commits, and what each answer proves about them.
 
 use http::StatusCode;
-use iceberg::TableRequirement;
+use iceberg::{TableRequirement, TableUpdate};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
@@ -20,7 +20,7 @@ pub(super) async fn send(client: &Client, commits: &[TableCommit], token: Option
         Err(error) => return Outcome::Refused(error),
     };
     match client.send(request).await {
-        Ok(answer) => outcome(&answer, first),
+        Ok(answer) => outcome(&answer, first, commits.iter().any(creates)),
         Err(failure) if failure.may_have_arrived => Outcome::Unknown(failure.error),
         Err(failure) => Outcome::Refused(failure.error),
     }
@@ -47,17 +47,28 @@ fn request(commits: &[TableCommit], token: Option<String>) -> Result<Request, La
 }
 
 fn body(commit: &TableCommit) -> Result<Value, LakeError> {
-    let mut updates = serde_json::to_value(&commit.updates).map_err(|cause| LakeError::write(&commit.table, cause))?;
-    // `iceberg` leaves out a new spec's id. The server assigns it, but Java's parser insists on one.
-    for spec in
-        updates.as_array_mut().into_iter().flatten().filter_map(|update| update.get_mut("spec")?.as_object_mut())
-    {
-        spec.entry("spec-id").or_insert(0.into());
-    }
+    let last_column_id = commit.requirements.iter().find_map(|requirement| match requirement {
+        TableRequirement::LastAssignedFieldIdMatch { last_assigned_field_id } => Some(*last_assigned_field_id),
+        TableRequirement::NotExist => Some(0),
+        _ => None,
+    });
+    let spelled = |update: &TableUpdate| {
+        let mut json = serde_json::to_value(update).map_err(|cause| LakeError::write(&commit.table, cause))?;
+        // The spec lets a client leave these out, but some servers don't.
+        match (update, last_column_id) {
+            (TableUpdate::AddSpec { spec }, _) => json["spec"]["spec-id"] = spec.spec_id().unwrap_or(0).into(),
+            (TableUpdate::AddSchema { schema }, Some(last)) => {
+                json["last-column-id"] = last.max(schema.highest_field_id()).into()
+            }
+            _ => {}
+        }
+        Ok(json)
+    };
+    let updates = commit.updates.iter().map(spelled).collect::<Result<Vec<_>, LakeError>>()?;
     Ok(json!({ "identifier": identifier(&commit.table), "requirements": commit.requirements, "updates": updates }))
 }
 
-fn outcome(answer: &Answer, first: &TableCommit) -> Outcome {
+fn outcome(answer: &Answer, first: &TableCommit, creates_any: bool) -> Outcome {
     #[derive(Deserialize)]
     struct Committed {
         #[serde(rename = "metadata")]
@@ -75,7 +86,13 @@ fn outcome(answer: &Answer, first: &TableCommit) -> Outcome {
             Outcome::Refused(LakeError::NoSuchNamespace(first.table.namespace.clone()))
         }
         // Loading the tables again tells which of them is gone.
-        _ if answer.is("NoSuchTableException") && !creates(first) => Outcome::Stale,
+        _ if answer.is("NoSuchTableException") && !creates_any => Outcome::Stale,
+        // Servers that follow Iceberg's Java library look for every table of a transaction before they read its changes.
+        _ if answer.is("NoSuchTableException") => Outcome::Refused(LakeError::Invalid(format!(
+            "catalog \"{}\" did not create a table in this commit; try creating it by itself: {}",
+            first.table.catalog,
+            answer.cause()
+        ))),
         status if status.is_client_error() && status != StatusCode::REQUEST_TIMEOUT && status.as_u16() != 499 => {
             Outcome::Refused(answer.error())
         }

@@ -45,7 +45,16 @@ pub(super) async fn stage(
             let storage = Storage::refusing(cannot_stage(name));
             Ok(Version { metadata_location: None, metadata: Arc::new(draft), refs: Arc::default(), storage })
         }
-        _ => Ok(Version { metadata_location: None, ..answer.json::<TableResult>()?.version(client, name).await? }),
+        _ => {
+            let staged = answer.json::<TableResult>()?.version(client, name).await?;
+            let wanted = draft.format_version();
+            if staged.metadata.format_version() != wanted {
+                let cause =
+                    format!("catalog \"{}\" does not create tables of format version {}", name.catalog, wanted as u8);
+                return Err(LakeError::Invalid(cause));
+            }
+            Ok(Version { metadata_location: None, ..staged })
+        }
     }
 }
 

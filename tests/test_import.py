@@ -135,6 +135,7 @@ ARRAY = "[" + LINES.strip().replace("\n", ",\n") + "]"
     "id;name;price\n1;Zoë;1,50\n2;Al;-2.000,25\n",
     "id;name;price\n1;Zoë;1,50 €\n2;Al;\u22122\u00a0000,25 €\n",
     'id,name,price\n\uff11,Zoë,$1.50\n2,Al,"($2,000.25)"\n',
+    PLAIN.replace(",", "\x01"),
     "sep=|\nid|name|price\n1|Zoë|1.50\n2|Al|(2,000.25)\n",
     ' id , name , price\n\n 1 , "Zoë" , 1.50 \n,,\n2,Al,"-2,000.25"\n  \n',
     "Sales report,,\nExported:,today\n\n" + PLAIN,
@@ -189,6 +190,10 @@ def test_every_way_of_saving_a_file_gives_the_same_table(importer, contents):
     ("a\n2024-07-01 12:00", "--time-zone Europe/Paris", "a timestamptz: 2024-07-01 10:00:00+00:00"),
     ("a\n2024-01-01 00:00:00.000001999", "--drop-nanoseconds", "a timestamp: 2024-01-01 00:00:00.000001"),
     ("1,2\n3,4\nTotal,6", "--no-header --skip-footer 1", "column_1 bigint, column_2 bigint: 1|2; 3|4"),
+    ('"a","b"\n"1",""', "", "a bigint, b text: 1|∅"),
+    ("a,b,c\n1,,\n2,x,3", "--keep-empty", "a bigint, b text, c bigint: 1||∅; 2|x|3"),
+    ("a,b\n1\n2,3", "--short-rows", "a bigint, b bigint: 1|∅; 2|3"),
+    ('a,b,c\n"x\\"y\\\\",\\N,1\\,2\\tz', "--backslash-escapes", 'a text, b text, c text: x"y\\|∅|1,2\tz'),
     ("a,b\nkg,m\n1,2", "--skip-rows 1", "a bigint, b bigint: 1|2"),
     ("a,a,,b\n1,2,3,4", "--skip-column b", "a bigint, a_2 bigint, column_3 bigint: 1|2|3"),
     ("Order ID,b\n", "", '"Order ID" text, b text: '),
@@ -304,6 +309,8 @@ def test_a_problem_is_named_and_leaves_nothing_behind(importer, contents, where,
     "contents, note",
     ("a,b\n1,1\n2,2\nca. 3,3", "line 4 has \"ca. 3\"; --null 'ca. 3'"),
     ("a\n5%\n7%", 'line 2 has "5%"; --number a'),
+    ("a\n45335\n45336", "pass --date a=excel"),
+    ('"a","b"\n"1",""', "--keep-empty"),
     ("a\n$5\n$7", "read without its $"),
     ("a\n1\nn/a", 'read as NULL, such as "n/a" on line 3'),
     ("a\nx\nNULL", "--null NULL"),
@@ -366,6 +373,11 @@ def test_a_value_that_would_change_is_refused(importer, column, contents, expect
 def test_a_failure_after_files_were_written_deletes_them(importer):
     importer.lake.create(importer.name, pa.schema({"a": pa.int64()}), {"write.target-file-size-bytes": "1"})
     assert importer.refusal([parquet(a=range(600_000)), "a\nx"]).startswith('2:2: "x"')
+
+
+def test_a_file_without_rows_adds_no_snapshot(importer):
+    importer.create(a=pa.int64())
+    assert (importer.load(["a\n", "[]"]), importer.table().snapshots()) == ("", [])
 
 
 def test_rows_go_to_their_partitions(importer):

@@ -67,6 +67,15 @@ pub struct Options {
     /// Quotes are ordinary characters
     #[arg(long, help_heading = LAYOUT)]
     pub no_quotes: bool,
+    /// A backslash escapes the next character, as Spark, MySQL and PostgreSQL write
+    #[arg(long, help_heading = LAYOUT)]
+    pub backslash_escapes: bool,
+    /// A row may end early; the cells that it lacks are empty
+    #[arg(long, help_heading = LAYOUT)]
+    pub short_rows: bool,
+    /// An empty cell of a text column is the empty string, not NULL
+    #[arg(long, help_heading = LAYOUT)]
+    pub keep_empty: bool,
     /// The rows are the array under this key, as in {"data": [...]}
     #[arg(long, value_name = "KEY", help_heading = LAYOUT)]
     pub rows_at: Option<String>,

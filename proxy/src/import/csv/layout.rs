@@ -14,7 +14,7 @@ use crate::import::text::is_typed;
 const SAMPLE_BYTES: u64 = 1 << 20;
 const SAMPLE_RECORDS: usize = 200;
 /// Of those that fit equally badly, the last is used.
-const DELIMITERS: [u8; 4] = *b"|\t;,";
+const DELIMITERS: [u8; 8] = *b"\x01\x1f^~|\t;,";
 
 #[derive(Clone, Copy)]
 pub struct Layout {
@@ -35,7 +35,12 @@ pub fn sniff(
     text.take(SAMPLE_BYTES).read_to_end(&mut sample)?;
     let declared = declared_delimiter(&sample);
     let start = options.header_line.map_or(1 + u64::from(declared.is_some()), u64::from);
-    let dialect = |delimiter| Dialect { encoding, delimiter, has_quotes: !options.no_quotes };
+    let dialect = |delimiter| Dialect {
+        encoding,
+        delimiter,
+        has_quotes: !options.no_quotes,
+        has_escapes: options.backslash_escapes,
+    };
     let records = |delimiter| first_records(&sample, start, dialect(delimiter));
     // A file of one column has no tabs to show, and its commas are then no delimiters.
     let starts_undivided = || DELIMITERS.iter().all(|one| records(*one).first().is_none_or(|first| first.width() == 1));

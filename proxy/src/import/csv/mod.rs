@@ -16,14 +16,27 @@ pub use layout::{Layout, sniff};
 use records::Record;
 use rows::Rows;
 
-/// Also returns where each of the survey's columns is among a row's cells.
-pub fn survey(text: impl BufRead, layout: Layout, options: &Options) -> anyhow::Result<(Survey, Vec<usize>)> {
+/// What a survey found out about reading the file.
+pub struct Plan {
+    pub layout: Layout,
+    /// Where each of the survey's columns is among a row's cells.
+    positions: Vec<usize>,
+    /// Such a writer has no other way than `""` to spell NULL.
+    quotes_everything: bool,
+}
+
+pub fn survey(text: impl BufRead, layout: Layout, options: &Options) -> anyhow::Result<(Survey, Plan)> {
     let mut rows = Rows::open(text, layout, options)?;
     let mut columns: Vec<_> = unique_names(rows.names()).iter().map(|name| Column::new("", name, options)).collect();
     let (mut count, mut totals, mut final_total, mut first_row) = (0, 0, None, None);
+    let (mut quotes_everything, mut first_gap) = (true, None);
     while let Some(row) = rows.next_row()? {
+        quotes_everything = quotes_everything && row.cells().all(|cell| cell.is_quoted);
+        if quotes_everything && first_gap.is_none() && row.cells().any(|cell| cell.text.is_empty()) {
+            first_gap = Some(row.line);
+        }
         for (position, column) in columns.iter_mut().enumerate() {
-            column.add(entry(row, position, options), row.line, options)?;
+            column.add(entry(row.cell(position), false, options), row.line, options)?;
         }
         final_total = is_total(row).then_some(row.line);
         totals += u64::from(final_total.is_some());
@@ -54,20 +67,18 @@ pub fn survey(text: impl BufRead, layout: Layout, options: &Options) -> anyhow::
             notes.push(format!("the header repeats \"{name}\", so column {} is \"{}\"", position + 1, column.name));
         }
     }
+    if let Some(line) = first_gap.filter(|_| quotes_everything && !options.keep_empty) {
+        notes.push(format!("every cell is quoted, so \"\" on line {line} is NULL; --keep-empty makes it empty text"));
+    }
     notes.extend(rows.notes());
-    Ok((Survey { columns, rows: count, notes }, positions))
+    Ok((Survey { columns, rows: count, notes }, Plan { layout, positions, quotes_everything }))
 }
 
-pub fn read(
-    text: impl BufRead,
-    layout: Layout,
-    positions: &[usize],
-    options: &Options,
-    batches: &mut Batches,
-) -> anyhow::Result<()> {
-    let mut rows = Rows::open(text, layout, options)?;
+pub fn read(text: impl BufRead, plan: &Plan, options: &Options, batches: &mut Batches) -> anyhow::Result<()> {
+    let mut rows = Rows::open(text, plan.layout, options)?;
     while let Some(row) = rows.next_row()? {
-        batches.push_row(positions.iter().map(|position| (entry(row, *position, options), row.line)), row.bytes())?;
+        let entries = plan.positions.iter().map(|position| entry(row.cell(*position), plan.quotes_everything, options));
+        batches.push_row(entries.map(|entry| (entry, row.line)), row.bytes())?;
     }
     Ok(())
 }
@@ -87,13 +98,16 @@ fn unique_names(header: &[String]) -> Vec<String> {
 }
 
 /// As in PostgreSQL's `COPY`, an empty cell is NULL and `""` is the empty string.
-fn entry<'a>(row: &'a Record, position: usize, options: &Options) -> Entry<'a> {
-    let records::Cell { text, is_quoted } = row.cell(position);
+fn entry<'a>(cell: records::Cell<'a>, quotes_everything: bool, options: &Options) -> Entry<'a> {
+    let text = cell.text;
+    let is_gap = text.is_empty() && (quotes_everything || !cell.is_quoted) && !options.keep_empty;
+    let is_null =
+        is_gap || (options.backslash_escapes && text == "\\N") || options.null.iter().any(|null| null == text);
     // `="007"` is how exports keep a spreadsheet from dropping the zeros.
     let code = text.strip_prefix("=\"").and_then(|rest| rest.strip_suffix('"'));
     match code.filter(|code| code.bytes().all(|byte| byte.is_ascii_digit())) {
         Some(text) => Entry::Cell(Cell { text, origin: Origin::String }),
-        None if (text.is_empty() && !is_quoted) || options.null.iter().any(|marker| marker == text) => Entry::Null,
+        None if is_null => Entry::Null,
         None => Entry::Cell(Cell { text, origin: Origin::Untyped }),
     }
 }

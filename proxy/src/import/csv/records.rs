@@ -10,13 +10,14 @@ use encoding_rs::{Encoding, UTF_8};
 use crate::import::problem::AtLine;
 
 const MAX_RECORD_BYTES: usize = 128 << 20;
-const QUOTE_HINT: &str = "double each quote inside a quoted cell, or pass --no-quotes";
+const QUOTE_HINT: &str = "double each quote inside a quoted cell, or pass --backslash-escapes or --no-quotes";
 
 #[derive(Clone, Copy)]
 pub struct Dialect {
     pub encoding: &'static Encoding,
     pub delimiter: u8,
     pub has_quotes: bool,
+    pub has_escapes: bool,
 }
 
 #[derive(Clone, Default)]
@@ -56,8 +57,12 @@ impl Record {
         Cell { text: if is_quoted { text } else { text.trim() }, is_quoted }
     }
 
+    pub fn cells(&self) -> impl Iterator<Item = Cell<'_>> {
+        (0..self.width()).map(|index| self.cell(index))
+    }
+
     pub fn texts(&self) -> impl Iterator<Item = &str> {
-        (0..self.width()).map(|index| self.cell(index).text.trim())
+        self.cells().map(|cell| cell.text.trim())
     }
 }
 
@@ -70,6 +75,10 @@ enum State {
     /// The cell's closing quote, or the first of two.
     AtQuote,
     Closed,
+    /// After a backslash.
+    Escaped {
+        is_quoted: bool,
+    },
 }
 
 pub struct Records<R> {
@@ -83,8 +92,12 @@ pub struct Records<R> {
 impl<R: BufRead> Records<R> {
     pub fn starting_at(line: u64, text: R, dialect: Dialect) -> anyhow::Result<Self> {
         // A title may hold any quotes it likes.
-        let mut records =
-            Self { text, dialect: Dialect { has_quotes: false, ..dialect }, line: 1, after_return: false };
+        let mut records = Self {
+            text,
+            dialect: Dialect { has_quotes: false, has_escapes: false, ..dialect },
+            line: 1,
+            after_return: false,
+        };
         let mut skipped = Record::default();
         while records.line < line && records.read(&mut skipped)? {}
         Ok(Self { dialect, ..records })
@@ -105,7 +118,12 @@ impl<R: BufRead> Records<R> {
             }
             is_complete = match self.scan(&mut state, &mut bytes, &mut record.ends)? {
                 Some(is_complete) => is_complete,
-                None if state == State::Quoted => {
+                None if state == (State::Escaped { is_quoted: false }) => {
+                    return Err(
+                        AtLine(record.line, "the file ends in a backslash, so it may be truncated".into()).into()
+                    );
+                }
+                None if matches!(state, State::Quoted | State::Escaped { .. }) => {
                     let cause = "a quote is never closed: the file is truncated, or you need to";
                     return Err(AtLine(record.line, format!("{cause} {QUOTE_HINT}")).into());
                 }
@@ -125,7 +143,7 @@ impl<R: BufRead> Records<R> {
         bytes: &mut Vec<u8>,
         ends: &mut Vec<(usize, bool)>,
     ) -> anyhow::Result<Option<bool>> {
-        let Dialect { delimiter, has_quotes, .. } = self.dialect;
+        let Dialect { delimiter, has_quotes, has_escapes, .. } = self.dialect;
         let buffer = self.text.fill_buf()?;
         let (mut taken, mut is_complete) = (0, false);
         for &byte in buffer {
@@ -134,6 +152,20 @@ impl<R: BufRead> Records<R> {
             self.after_return = byte == b'\r';
             self.line += u64::from(ends_line);
             match (*state, byte) {
+                (State::Escaped { is_quoted }, _) => {
+                    match byte {
+                        b'n' => bytes.push(b'\n'),
+                        b'r' => bytes.push(b'\r'),
+                        b't' => bytes.push(b'\t'),
+                        // `\N` is a marker for NULL, and what other letters stand for differs between writers.
+                        _ if byte.is_ascii_alphanumeric() => bytes.extend([b'\\', byte]),
+                        _ => bytes.push(byte),
+                    }
+                    *state = if is_quoted { State::Quoted } else { State::Bare };
+                }
+                (State::Start | State::Bare | State::Quoted, b'\\') if has_escapes => {
+                    *state = State::Escaped { is_quoted: *state == State::Quoted };
+                }
                 (State::Quoted, b'"') => *state = State::AtQuote,
                 (State::Quoted, _) => bytes.push(byte),
                 (State::AtQuote, b'"') => {

@@ -17,6 +17,7 @@ pub struct Rows<R> {
     names: Vec<String>,
     /// A row may leave out the unnamed columns at the end, which a trailing delimiter makes.
     least_width: usize,
+    allows_short_rows: bool,
     header_line: u64,
     /// Read, but held back until it is known not to be the footer.
     ahead: VecDeque<Record>,
@@ -57,6 +58,7 @@ impl<R: BufRead> Rows<R> {
             records,
             names,
             least_width,
+            allows_short_rows: options.short_rows,
             header_line,
             ahead,
             footer_rows,
@@ -94,8 +96,8 @@ impl<R: BufRead> Rows<R> {
         }
         self.current = self.ahead.pop_front().unwrap_or_default();
         let (row, width) = (&self.current, self.names.len());
-        let hint = if row.width() < self.least_width {
-            "the file may be truncated, or end in a footer that --skip-footer leaves out"
+        let hint = if row.width() < self.least_width && !self.allows_short_rows {
+            "if the file isn't truncated, pass --skip-footer to leave out a footer, or --short-rows to take such rows"
         } else if row.width() > width && row.extent() > width {
             "quote cells that hold the delimiter, or pass --delimiter or --header-line"
         } else {

@@ -114,6 +114,12 @@ impl Evidence {
         // A column that is text either way leaves nothing to settle.
         let reading = if likelier.misfits > 0 { likelier } else { &profile.readings[self.reading(column)?] };
         match &reading.first_misfit {
+            None if profile.serials == profile.values => {
+                let (Example { line, text }, flag) = (first, argument(&format!("{path}=excel")));
+                let fix = format!("if they are a spreadsheet's dates, pass --date {flag}");
+                notes.push(format!("column \"{path}\" has numbers such as {text} on line {line}; {fix}"));
+                Ok(reading.kind)
+            }
             None => Ok(reading.kind),
             // Nobody expects a code to be a number, nor a column that is mostly words.
             Some(cell) if reading.misfits * 2 > profile.values || number::is_padded(&cell.text) => Ok(Kind::Text),

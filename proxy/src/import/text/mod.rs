@@ -17,7 +17,7 @@ mod value;
 use anyhow::ensure;
 use encoding_rs::Encoding;
 
-use super::csv::{self, Layout};
+use super::csv;
 use super::input::{Input, extension};
 use super::json::{self, Parser};
 use super::options::{Options, TextFormat};
@@ -40,7 +40,7 @@ pub struct TextFile {
 }
 
 enum Syntax {
-    Csv { layout: Layout, positions: Vec<usize> },
+    Csv(csv::Plan),
     Json,
 }
 
@@ -68,11 +68,11 @@ impl TextFile {
             (json::survey(Parser::new(text(progress)?, encoding), options)?, Syntax::Json)
         } else {
             let layout = csv::sniff(text(&quietly)?, encoding, &extension, options)?;
-            let (survey, positions) = csv::survey(text(progress)?, layout, options)?;
-            (survey, Syntax::Csv { layout, positions })
+            let (survey, plan) = csv::survey(text(progress)?, layout, options)?;
+            (survey, Syntax::Csv(plan))
         };
         survey.notes.extend(note);
-        let has_commas_between = !matches!(syntax, Syntax::Csv { layout, .. } if layout.dialect.delimiter != b',');
+        let has_commas_between = !matches!(&syntax, Syntax::Csv(plan) if plan.layout.dialect.delimiter != b',');
         let evidence = Evidence::of(&survey.columns, has_commas_between, options);
         Ok(Self { encoding, syntax, survey, evidence })
     }
@@ -112,7 +112,7 @@ impl TextFile {
         let mut batches = Batches::new(self.builders(targets, options, &mut Vec::new())?, targets, options, sink);
         let text = encoding::decode(input.open(progress)?, self.encoding);
         match &self.syntax {
-            Syntax::Csv { layout, positions } => csv::read(text, *layout, positions, options, &mut batches)?,
+            Syntax::Csv(plan) => csv::read(text, plan, options, &mut batches)?,
             Syntax::Json => json::read(Parser::new(text, self.encoding), &self.survey.columns, options, &mut batches)?,
         }
         ensure!(batches.finish()? == self.survey.rows, "the file changed during the import");

@@ -99,6 +99,14 @@ pub fn is_spaced_code(text: &str) -> bool {
     text.len() >= 11 && text.split(' ').all(|group| group.len() == 3 && is_digits(group))
 }
 
+/// Whether a spreadsheet would show it as a day of the years 1990 to 2039.
+pub fn is_like_serial(text: &str) -> bool {
+    text.split(['.', ','])
+        .next()
+        .and_then(|days| days.parse().ok())
+        .is_some_and(|days| (32_874..51_136).contains(&days))
+}
+
 pub fn is_padded(text: &str) -> bool {
     text.len() > 1 && text.starts_with('0') && is_digits(text)
 }

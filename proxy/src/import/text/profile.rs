@@ -20,6 +20,8 @@ pub struct Profile {
     pub short_years: u64,
     /// How many were like `555 123 456`.
     pub spaced_codes: u64,
+    /// How many were numbers that a spreadsheet would show as recent dates.
+    pub serials: u64,
     pub null_markers: u64,
     pub first_null_marker: Option<Example>,
     /// The first unit beside a number, and its cell. Numbers with another are misfits.
@@ -60,6 +62,7 @@ impl Profile {
         self.strings += u64::from(cell.origin == Origin::String);
         self.spaced_codes += u64::from(self.spaced_codes + 1 == self.values && number::is_spaced_code(text));
         self.short_years += u64::from(self.short_years + 1 == self.values && Moment::has_short_year(text));
+        self.serials += u64::from(self.serials + 1 == self.values && number::is_like_serial(text));
         if self.readings.iter().all(|reading| reading.misfits > CERTAINLY_TEXT.max(self.values / 2)) {
             self.readings.iter_mut().for_each(|reading| reading.misfits += 1);
             return;

@@ -11,7 +11,7 @@ use iceberg::spec::{ManifestContentType, ManifestFile, ManifestStatus, Transform
 use super::avro::{Entry, ManifestWriter};
 use super::delta::{Delta, identities, identity, is_data};
 use crate::manifests::{self, Layout, Manifest};
-use crate::{LakeError, LiveFile, Table};
+use crate::{Feature, LakeError, LiveFile, Table};
 
 pub(super) struct NewSnapshot {
     pub current: Arc<Table>,
@@ -37,13 +37,10 @@ pub(super) fn of(new: &NewSnapshot) -> Result<Manifests, LakeError> {
     let (mut listed, mut files) = (Vec::new(), Vec::new());
     for ((of_deletes, spec_id), entries) in entries {
         let failed = |cause: iceberg::Error| LakeError::write(table.name(), cause);
-        if !is_understood(table, spec_id) {
-            return Err(LakeError::write(
-                table.name(),
-                format!("its partition spec {spec_id} is gone, or has a transform that icepilot does not know"),
-            ));
-        }
         let layout = Layout::of(&table.metadata, spec_id).map_err(failed)?;
+        if !is_understood(table, spec_id) {
+            return Err(LakeError::unsupported(table.name(), Feature::UnknownTransform));
+        }
         let content = if of_deletes { ManifestContentType::Deletes } else { ManifestContentType::Data };
         let writer = ManifestWriter::new(new, &layout, spec_id, content).map_err(failed)?;
         let mut rest = &entries[..];

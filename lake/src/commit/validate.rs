@@ -43,8 +43,9 @@ fn is_replaced(base: &Table, latest: &Table) -> bool {
 /// Data files of new rows suit every version. Deletes and copied rows were written for one.
 fn same_format(change: &Change, current: &Table) -> Result<(), Conflict> {
     let is_upgraded = current.metadata.format_version() != change.base.metadata.format_version();
-    let depends_on_rows = !change.changed.is_empty() || !change.reads.is_empty();
-    if is_upgraded && depends_on_rows { Err(Conflict::FormatUpgraded) } else { Ok(()) }
+    let only_appends =
+        change.changed.is_empty() && change.reads.is_empty() && change.added_files() == change.added.len();
+    if is_upgraded && !only_appends { Err(Conflict::FormatUpgraded) } else { Ok(()) }
 }
 
 fn no_column_made_required(change: &Change, fields: &[NestedFieldRef]) -> Result<(), Conflict> {

@@ -92,6 +92,9 @@ impl Measured {
             }
             let lower = lower.into_iter().filter(|bound| !bound.is_nan()).reduce(|a, b| if b < a { b } else { a });
             let upper = upper.into_iter().filter(|bound| !bound.is_nan()).reduce(|a, b| if b > a { b } else { a });
+            if lower.as_ref().zip(upper.as_ref()).is_some_and(|(lower, upper)| is_order_disputed(lower, upper)) {
+                continue;
+            }
             lower_bounds.extend(lower.map(|bound| (id, truncate_lower(bound, length))));
             upper_bounds.extend(upper.and_then(|bound| truncate_upper(bound, length)).map(|bound| (id, bound)));
         }
@@ -116,6 +119,14 @@ impl Mode {
                 Self::Truncate(length().unwrap_or(DEFAULT_LENGTH))
             }
         }
+    }
+}
+
+/// Iceberg's Java library compares UUIDs as signed numbers. Bounds across the sign would make it skip rows that match.
+pub(crate) fn is_order_disputed(lower: &Datum, upper: &Datum) -> bool {
+    match (lower.literal(), upper.literal()) {
+        (PrimitiveLiteral::UInt128(lower), PrimitiveLiteral::UInt128(upper)) => (lower ^ upper) >> 127 == 1,
+        _ => false,
     }
 }
 

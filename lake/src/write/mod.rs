@@ -26,7 +26,7 @@ use iceberg::spec::{DataFile, FormatVersion};
 use crate::{Change, LakeError, Partition, Table};
 use fanout::Fanout;
 use file_schema::FileSchema;
-pub(crate) use metrics::successor;
+pub(crate) use metrics::{is_order_disputed, successor};
 use output::Output;
 use removal::Removal;
 use sort::Order;

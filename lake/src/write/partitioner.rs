@@ -1,13 +1,14 @@
 //! Which partition of the table's current spec each row belongs to.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use arrow::array::{ArrayRef, NullArray, RecordBatch, UInt32Array};
 use arrow::compute::take_record_batch;
 use arrow::error::ArrowError;
 use arrow::row::{RowConverter, SortField};
 use iceberg::arrow::arrow_primitive_to_literal;
-use iceberg::spec::{Literal, PartitionField, Schema, Transform, Type};
+use iceberg::spec::{Literal, PartitionField, PrimitiveType, Schema, Transform, Type};
 
 use super::conform::member;
 use super::file_schema::path_to;
@@ -53,7 +54,7 @@ impl Partitioner {
 
     /// Rows keep their order within each share.
     pub fn split(&self, rows: &RecordBatch) -> Result<Vec<Share>, ArrowError> {
-        let void = || std::sync::Arc::new(NullArray::new(rows.num_rows())) as ArrayRef;
+        let void = || Arc::new(NullArray::new(rows.num_rows())) as ArrayRef;
         let values = self.fields.iter().map(|field| field.as_ref().map_or_else(|| Ok(void()), |term| term.apply(rows)));
         let values: Vec<_> = values.collect::<Result<_, _>>()?;
         if self.is_unpartitioned() {
@@ -106,6 +107,8 @@ impl Term {
         let (source, path) = source.ok_or("has no source column")?;
         let result =
             transform.result_type(&source.field_type).map_err(|_| "has a transform that does not suit its type")?;
+        // Manifests are read with UUIDs as their bytes, and equal partitions must compare equal.
+        let result = if result == PrimitiveType::Uuid.into() { PrimitiveType::Fixed(16).into() } else { result };
         Ok(Self { path, transform, result })
     }
 

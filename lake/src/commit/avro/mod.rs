@@ -76,6 +76,7 @@ impl<'a> ManifestWriter<'a> {
         let rows = |status| Some(having(status).map(|entry| entry.file.rows()).sum());
         let live = entries.iter().filter(|entry| entry.status != ManifestStatus::Deleted);
         let sequence_number = self.new.current.metadata.next_sequence_number();
+        let partitions: Vec<_> = entries.iter().map(|entry| entry.file.data.partition()).collect();
         let listed = ManifestFile {
             manifest_path: location.into(),
             manifest_length: contents.len() as i64,
@@ -90,7 +91,7 @@ impl<'a> ManifestWriter<'a> {
             added_rows_count: rows(ManifestStatus::Added),
             existing_rows_count: rows(ManifestStatus::Existing),
             deleted_rows_count: rows(ManifestStatus::Deleted),
-            partitions: Some(self.partition.summaries(entries.iter().map(|entry| entry.file.data.partition()))?),
+            partitions: self.partition.summaries(&partitions)?,
             key_metadata: None,
             first_row_id: None,
         };

@@ -8,6 +8,7 @@ use iceberg::spec::{
 use serde_json::{Value as Json, json};
 
 use super::{invalid, record, schema};
+use crate::write::is_order_disputed;
 
 pub(super) struct PartitionFields(Vec<Field>);
 
@@ -43,17 +44,21 @@ impl PartitionFields {
         Ok(record(fields.collect::<Result<Vec<_>>>()?))
     }
 
-    pub fn summaries<'v>(&self, partitions: impl Iterator<Item = &'v Struct> + Clone) -> Result<Vec<FieldSummary>> {
+    /// A summary without bounds says that all values are NULL, so where one can't have any there are no summaries.
+    pub fn summaries(&self, partitions: &[&Struct]) -> Result<Option<Vec<FieldSummary>>> {
         let summary = |(position, field): (usize, &Field)| {
-            let values = partitions.clone().map(|values| values.iter().nth(position).flatten());
-            let datums: Vec<_> = values.clone().flatten().map(|value| field.datum(value)).collect::<Result<_>>()?;
+            let values = partitions.iter().filter_map(|values| values.iter().nth(position).flatten());
+            let datums: Vec<_> = values.map(|value| field.datum(value)).collect::<Result<_>>()?;
             let numbers = || datums.iter().filter(|datum| !datum.is_nan());
-            Ok(FieldSummary {
-                contains_null: values.clone().any(|value| value.is_none()),
+            let lower = numbers().reduce(|a, b| if b < a { b } else { a });
+            let upper = numbers().reduce(|a, b| if b > a { b } else { a });
+            let summary = FieldSummary {
+                contains_null: datums.len() < partitions.len(),
                 contains_nan: Some(datums.iter().any(Datum::is_nan)),
-                lower_bound: numbers().reduce(|a, b| if b < a { b } else { a }).map(Datum::to_bytes).transpose()?,
-                upper_bound: numbers().reduce(|a, b| if b > a { b } else { a }).map(Datum::to_bytes).transpose()?,
-            })
+                lower_bound: lower.map(Datum::to_bytes).transpose()?,
+                upper_bound: upper.map(Datum::to_bytes).transpose()?,
+            };
+            Ok(lower.zip(upper).is_none_or(|(lower, upper)| !is_order_disputed(lower, upper)).then_some(summary))
         };
         self.0.iter().enumerate().map(summary).collect()
     }
@@ -120,6 +125,7 @@ impl Field {
         let bytes = match (&value, &self.kind) {
             (PrimitiveLiteral::Int(value), PrimitiveType::Long) => return Ok(Datum::long(*value)),
             (PrimitiveLiteral::Float(value), PrimitiveType::Double) => return Ok(Datum::double(value.0)),
+            (PrimitiveLiteral::Binary(value), PrimitiveType::Uuid) => value.clone(),
             (value, kind) if !kind.compatible(value) => return Err(self.misfit()),
             (PrimitiveLiteral::Boolean(value), _) => vec![u8::from(*value)],
             (PrimitiveLiteral::Int(value), _) => value.to_le_bytes().into(),

@@ -79,6 +79,15 @@ impl Dialect for Postgres {
         true
     }
 
+    fn is_reserved_for_identifier(&self, keyword: Keyword) -> bool {
+        keyword != Keyword::STRUCT && BASE.is_reserved_for_identifier(keyword)
+    }
+
+    /// It would parse every argument twice, which for nested calls takes exponential time.
+    fn supports_named_fn_args_with_expr_name(&self) -> bool {
+        false
+    }
+
     fn supports_long_type_as_bigint(&self) -> bool {
         true
     }
@@ -88,7 +97,7 @@ impl Dialect for Postgres {
         is_delimited_identifier_start(character: char) -> bool;
         is_identifier_start(character: char) -> bool;
         is_identifier_part(character: char) -> bool;
-        is_reserved_for_identifier(keyword: Keyword) -> bool;
+
         get_next_precedence(parser: &Parser) -> Option<Result<u8, ParserError>>;
         prec_value(precedence: Precedence) -> u8;
         allow_extract_custom() -> bool;
@@ -108,7 +117,7 @@ impl Dialect for Postgres {
         supports_interval_options() -> bool;
         supports_listen_notify() -> bool;
         supports_load_extension() -> bool;
-        supports_named_fn_args_with_expr_name() -> bool;
+
         supports_nested_comments() -> bool;
         supports_notnull_operator() -> bool;
         supports_set_names() -> bool;

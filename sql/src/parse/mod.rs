@@ -269,6 +269,7 @@ mod tests {
             ("COPY t TO STDOUT", "other/COPY"),
             ("SELECT n FROM t WHERE n=? OR n<?", "query/2"),
             ("SELECT $3", "query/3"),
+            ("SELECT struct FROM t at", "query/0"),
             (" ; /* nothing */ ;", ""),
             ("SELECT 1 2 3", "42601"),
         ] {
@@ -280,6 +281,11 @@ mod tests {
     fn each_statement_keeps_its_text() {
         let statements = parse("SELECT 'é;';\r\n  /* 李 */ SELECT\n2 ;", Placeholders::Numbered).unwrap();
         assert_eq!(statements.iter().map(|(text, _)| *text).collect::<Vec<_>>(), ["SELECT 'é;'", "/* 李 */ SELECT\n2"]);
+    }
+
+    #[test]
+    fn nested_calls_are_parsed_once() {
+        assert_eq!(kinds(&format!("SELECT {}1{}", "abs(".repeat(40), ")".repeat(40))), "query/0");
     }
 
     #[test]

@@ -75,6 +75,9 @@ VALUES = {
     "ROW(id, m)": [{"f1": id, "f2": m} for id, m in enumerate([M1, {}, None, {"K": 4}], 1)],
     "ARRAY[s.p, l[1]]": [[P1, P1], [None, None], [None, None], [P1, P0]],
     "s.p::STRUCT<label text, z int, x numeric(2,1)>": [{**P1, "z": None}, None, None, {**P1, "z": None}],
+    "ROW(s.p)::STRUCT<q STRUCT<n bigint, t text>>": [
+        {"q": q} for q in ({"n": 1, "t": "one"}, None, None, {"n": 1, "t": "one"})
+    ],
     "ll::text[][]": [[["1", "2"], ["3"]], [[], None, [None]], None, []],
     "s.p = ROW(1, 'one')": [True, None, None, True],
     "l[1] = ROW(NULL, NULL)": [False, None, None, True],
@@ -124,6 +127,8 @@ REFUSED = {
     "SELECT DISTINCT ROW(m) FROM nested.t": "0A000",
     "SELECT m = m FROM nested.t": "0A000",
     "SELECT ROW(id::real) = s.p FROM nested.t": "42883",
+    "SELECT array_agg(DISTINCT s) FROM nested.t": "0A000",
+    f"SELECT NULL::int{'[]' * 25}": "54000",
     "SELECT max(s) FROM nested.t": "42883",
     "SELECT s.nothing FROM nested.t": "42703",
     "SELECT nothing.a FROM nested.t": "42P01",
@@ -184,6 +189,17 @@ def test_what_duckdb_declines_is_routed_past_it(client):
     assert client.rows(sql) == [({"1": 1}, '{"k":1,"j":null}', None)]
     client.pin("duckdb")
     client.refusal(sql, "0A000")
+
+
+def test_in_with_a_subquery_can_be_null(client):
+    for value in ("s", "s.a"):
+        sql = f"SELECT id FROM nested.t WHERE id > 2 AND ({value} IN (SELECT {value} FROM nested.t)) IS NULL"
+        assert client.rows(sql) == [(3,)]
+
+
+def test_a_type_cannot_grow_without_bound(client):
+    doubling = "".join(f", q{n + 1} AS (SELECT ROW(x, x) AS x FROM q{n})" for n in range(20))
+    client.refusal(f"WITH q0 AS (SELECT 1 AS x){doubling} SELECT x FROM q20", "54000")
 
 
 def test_names_of_members_stay_names(pinned):

@@ -29,7 +29,7 @@ class Wire:
 
     def until(self, last: bytes) -> list[str]:
         """Reads up to a message of type `last`, and returns the command tags and the errors' SQLSTATEs."""
-        outcomes = []
+        outcomes: list[str] = []
         while True:
             tag, length = struct.unpack("!ci", self._read(5))
             fields = self._read(length - 4).split(b"\0")

@@ -11,6 +11,7 @@ use icepilot_types::{Numeric, SqlState, Type};
 use sqlparser::ast;
 
 use super::call::{Arguments, no_function};
+use super::construct::within_limits;
 use super::scope::Clause;
 use super::typed::Typed;
 use super::window::Over;
@@ -165,7 +166,11 @@ impl<'a> Binder<'a> {
             ("string_agg", Type::Text) if rest[0].as_text().is_some() => {
                 (string_agg::string_agg_udaf(), ty, Type::Text)
             }
-            ("array_agg", _) => (array_agg::array_agg_udaf(), ty.clone(), Type::array_of(ty)),
+            // It would put them in order.
+            ("array_agg", _) if modifiers.distinct && ty.is_nested() => {
+                return Err(unsupported(format_args!("array_agg with DISTINCT of type {ty}")));
+            }
+            ("array_agg", _) => (array_agg::array_agg_udaf(), ty.clone(), within_limits(Type::array_of(ty))?),
             _ => match spread(name).filter(|_| ty.is_number() && !modifiers.distinct) {
                 Some(function) if ty.is_float() => (function, Type::Float8, Type::Float8),
                 Some(function) => {

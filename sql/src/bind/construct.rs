@@ -4,13 +4,17 @@ use std::rc::Rc;
 
 use arrow::array::new_empty_array;
 use datafusion::logical_expr::Expr;
-use icepilot_types::{Type, list_array};
+use icepilot_types::{SqlState, Type, list_array};
 
 use super::call::no_function;
 use super::coerce::{Mismatch, child_positions};
 use super::typed::Typed;
 use super::{Binder, Result};
 use crate::Function;
+
+/// Arrow's readers take 64 levels, of which a map needs two.
+const MAX_TYPE_DEPTH: usize = 24;
+const MAX_TYPE_PARTS: usize = 10_000;
 
 #[derive(Clone, Copy)]
 pub(super) enum Constructor {
@@ -81,21 +85,21 @@ impl Binder<'_> {
             Constructor::Array if operands.is_empty() => empty_array(&Type::Text),
             Constructor::Array => {
                 let (elements, ty) = self.unify(operands, "ARRAY")?;
-                Ok(Typed::call(Function::MakeArray, elements, Type::array_of(ty)))
+                made(Function::MakeArray, elements, Type::array_of(ty))
             }
             Constructor::Row => {
                 let members = self.resolve_each(operands, &Type::Text)?;
                 let types =
                     members.iter().enumerate().map(|(position, member)| (row_member(position), member.ty.clone()));
                 let ty = Type::Struct(types.collect());
-                Ok(Typed::call(Function::MakeStruct, members, ty))
+                made(Function::MakeStruct, members, ty)
             }
             Constructor::Map => {
                 let missing = no_function("map", &operands);
                 let sides = self.resolve_each(operands, &Type::array_of(Type::Text))?;
                 let (Type::Array(key), Type::Array(value)) = (&sides[0].ty, &sides[1].ty) else { return Err(missing) };
                 let ty = Type::Map(key.clone(), value.clone());
-                Ok(Typed::call(Function::MakeMap, sides, ty))
+                made(Function::MakeMap, sides, ty)
             }
         }
     }
@@ -104,6 +108,24 @@ impl Binder<'_> {
     fn resolve_each(&mut self, values: Vec<Typed>, ty: &Type) -> Result<Vec<Typed>> {
         values.into_iter().map(|value| if value.unknown { self.resolve(value, ty) } else { Ok(value) }).collect()
     }
+}
+
+fn made(function: Function, operands: Vec<Typed>, ty: Type) -> Result<Typed> {
+    Ok(Typed::call(function, operands, within_limits(ty)?))
+}
+
+/// Through subqueries, a short statement could double a type again and again.
+pub(super) fn within_limits(ty: Type) -> Result<Type> {
+    let (mut level, mut parts) = (vec![&ty], 0);
+    for _ in 0..=MAX_TYPE_DEPTH {
+        level = level.into_iter().flat_map(Type::children).collect();
+        parts += level.len();
+    }
+    if !level.is_empty() || parts > MAX_TYPE_PARTS {
+        let message = format!("a type can have at most {MAX_TYPE_DEPTH} levels and {MAX_TYPE_PARTS} parts");
+        return Err(SqlState::ProgramLimitExceeded.error(message));
+    }
+    Ok(ty)
 }
 
 /// What decides the type of one of the children of `value`: the operands that make it, or else a NULL of its type.

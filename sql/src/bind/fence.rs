@@ -21,6 +21,8 @@ pub(super) fn around(expr: Expr, ty: Type) -> Expr {
 }
 
 /// An `IN` list. The optimizer combines two lists as sets, and forgets that a NULL is neither in nor out of them.
+///
+/// It also takes `IN` with a subquery never to be NULL.
 pub(super) fn list(list: Expr) -> Expr {
     around(list, Type::Bool)
 }
@@ -33,7 +35,8 @@ pub(super) fn any(operands: Vec<Expr>) -> Option<Expr> {
 
 /// Frees the lists of a condition that only has to be true, where NULL is as good as false, so that they prune.
 pub(super) fn lift(condition: Expr) -> Expr {
-    let is_list = |expr: &Expr| matches!(expr, Expr::InList(_)) || sides(expr, Operator::Or).is_some();
+    let is_list =
+        |expr: &Expr| matches!(expr, Expr::InList(_) | Expr::InSubquery(_)) || sides(expr, Operator::Or).is_some();
     match condition {
         Expr::BinaryExpr(BinaryExpr { left, op: op @ (Operator::And | Operator::Or), right }) => {
             binary_expr(lift(*left), op, lift(*right))

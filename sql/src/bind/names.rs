@@ -4,6 +4,7 @@ use icepilot_types::{Numeric, SqlState, Type};
 use sqlparser::ast::{self, ArrayElemTypeDef as Element, DataType as Name, ExactNumberInfo, TimezoneInfo};
 
 use super::Result;
+use super::construct::within_limits;
 use crate::error::unsupported;
 use crate::parse::{folded, name_parts};
 
@@ -33,7 +34,7 @@ pub(crate) fn type_of(name: &Name) -> Result<Type> {
 }
 
 pub(super) fn target(name: &Name) -> Result<Target> {
-    Ok(Target::Exactly(match name {
+    let ty = match name {
         Name::Bool | Name::Boolean => Type::Bool,
         Name::SmallInt(None) | Name::Int2(None) => Type::Int2,
         Name::Int(None) | Name::Integer(None) | Name::Int4(None) => Type::Int4,
@@ -67,7 +68,8 @@ pub(super) fn target(name: &Name) -> Result<Target> {
         Name::Map(key, value) => Type::map_of(type_of(key)?, type_of(value)?),
         Name::Custom(alias, modifiers) if modifiers.is_empty() && name_parts(alias) == ["long"] => Type::Int8,
         other => return Err(unsupported(format_args!("type {}", other.to_string().to_lowercase()))),
-    }))
+    };
+    within_limits(ty).map(Target::Exactly)
 }
 
 fn struct_type(written: &[ast::StructField]) -> Result<Type> {

@@ -45,7 +45,7 @@ impl<'a> Binder<'a> {
         if member.try_as_col().is_none() {
             plan = plan::project(plan, [Computed { expr: member, field: self.generate_name() }])?;
         }
-        Ok(Expr::InSubquery(InSubquery::new(Box::new(value), subquery(plan), negated)))
+        Ok(fence::list(Expr::InSubquery(InSubquery::new(Box::new(value), subquery(plan), negated))))
     }
 
     fn single_column(&mut self, query: &'a ast::Query, clause: &Clause) -> Result<(LogicalPlan, Output)> {

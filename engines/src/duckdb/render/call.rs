@@ -153,9 +153,11 @@ fn convert(value: &str, from: &Type, to: &Type) -> Sql {
         (Type::Struct(old), Type::Struct(new)) if let Some(positions) = member_pairs(old, new) => {
             let members = each(&positions.into_iter().zip(new).collect::<Vec<_>>(), |(position, (_, to))| {
                 let Some((name, from)) = position.map(|position| &old[position]) else { return Ok(cast("NULL", to)) };
-                Ok(cast(&convert(&member(value, name), from, to)?, to))
+                Ok(cast(&convert(&member("element", name), from, to)?, to))
             });
-            format!("CASE WHEN {value} IS NOT NULL THEN {} END", cast(&format!("row({})", members?.join(", ")), to))
+            let row = cast(&format!("row({})", members?.join(", ")), to);
+            // The list of one gives the value a name, so that its text isn't repeated for each member.
+            format!("list_transform([{value}], lambda element: CASE WHEN element IS NOT NULL THEN {row} END)[1]")
         }
         (Type::Float4 | Type::Float8, Type::Numeric(_)) => {
             format!("printf('%.{}e', {})", if *from == Type::Float4 { 5 } else { 14 }, cast(value, &Type::Float8))

@@ -3,10 +3,15 @@
 A failure shows the steps that led to it, and its seed repeats them.
 """
 
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from copy import deepcopy
 from random import Random
+from threading import Event
 
 import pyarrow as pa
+import pytest
+from psycopg.errors import SerializationFailure
 from pyiceberg.manifest import DataFileContent
 from pyiceberg.transforms import VoidTransform
 
@@ -18,7 +23,8 @@ MODES = ("merge-on-read", "copy-on-write")
 
 
 def pytest_generate_tests(metafunc):
-    metafunc.parametrize("seed", range(120 if metafunc.config.getoption("--full") else 6))
+    if "seed" in metafunc.fixturenames:
+        metafunc.parametrize("seed", range(120 if metafunc.config.getoption("--full") else 6))
 
 
 def test_a_table_agrees_with_its_model(lake, server, full, seed):
@@ -27,6 +33,34 @@ def test_a_table_agrees_with_its_model(lake, server, full, seed):
         for _ in range(40 if full else 15):
             history.step()
             history.check()
+
+
+@pytest.mark.parametrize("number", range(1000, 1006))
+def test_writes_that_race_compactions_lose_and_resurrect_nothing(lake, server, full, number):
+    done = Event()
+
+    def compact_until_done(name):
+        with server.client() as client:
+            while not done.wait(0.05):
+                with suppress(SerializationFailure):
+                    client.rows(f"CALL system.rewrite_data_files('{name}', options => map('rewrite-all', 'true'))")
+
+    with server.client() as client, ThreadPoolExecutor() as pool:
+        history = History(lake, client, (client, client), number)
+        history.repartition()
+        compactions = pool.submit(compact_until_done, history.model.name)
+        try:
+            for _ in range(60 if full else 8):
+                before = deepcopy(history.model)
+                try:
+                    history.write()
+                except SerializationFailure:
+                    history.model = before
+                assert history.read(client) == history.model.records()
+        finally:
+            done.set()
+        compactions.result()
+        assert history.read(client) == history.model.records()
 
 
 class History:

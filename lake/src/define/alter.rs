@@ -280,10 +280,10 @@ impl<'a> Draft<'a> {
         if self.schema.as_struct() != base.current_schema().as_struct() {
             next = next.add_current_schema(self.schema.clone())?;
         }
+        // It gets no spec: it would reuse field ids on version 1, refuse two dropped fields of a column, and send no ids.
+        next = next.add_default_partition_spec(layout::spec(Vec::new())?)?;
         let mut spec_updates = Vec::new();
         if self.partitioning != partitioning(base) {
-            // It would reuse field ids on version 1, refuse two dropped fields of a column, and send no ids.
-            next = next.add_default_partition_spec(layout::spec(Vec::new())?)?;
             let spec = layout::next_spec(base, self.version, &self.schema, self.partitioning)?;
             spec_updates = vec![TableUpdate::AddSpec { spec }, TableUpdate::SetDefaultSpec { spec_id: -1 }];
         }

@@ -34,12 +34,12 @@ where
     let (fixture, rewritten) = ready_to_commit().await;
     let next_file = match moment {
         Moment::AfterThePlan => {
-            other_writer(fixture.clone(), 5).await;
+            other_writer(fixture.elsewhere(), 5).await;
             5
         }
         Moment::DuringAttempt(attempt) => {
-            let earlier = (5..5 + attempt).map(|file| append(fixture.clone(), file).boxed());
-            let writers = earlier.chain([other_writer(fixture.clone(), 5 + attempt).boxed()]);
+            let earlier = (5..5 + attempt).map(|file| append(fixture.elsewhere(), file).boxed());
+            let writers = earlier.chain([other_writer(fixture.elsewhere(), 5 + attempt).boxed()]);
             fixture.catalog.faults.lock().extend(writers.map(Fault::Race));
             5 + attempt
         }

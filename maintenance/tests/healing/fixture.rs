@@ -42,6 +42,11 @@ impl Fixture {
         fixture
     }
 
+    /// The same table as another process has it, whose commits don't wait in line with this one's.
+    pub fn elsewhere(&self) -> Self {
+        Self { lake: lake_of([&self.catalog]), ..self.clone() }
+    }
+
     pub async fn table(&self) -> Arc<Table> {
         self.lake.table(&self.name).await.unwrap()
     }

@@ -18,7 +18,7 @@ async fn a_call_that_loses_a_race_plans_again_a_few_times() {
         fixture.merge_on_read().await;
         let (procedures, store) = fixture.procedures(Autonomy::Observe, Duration::MAX).await;
         let delete = |rows| {
-            let other = fixture.clone();
+            let other = fixture.elsewhere();
             Fault::Race(async move { other.delete_first(rows).await }.boxed())
         };
         fixture.catalog.faults.lock().extend((1..=races).map(delete));

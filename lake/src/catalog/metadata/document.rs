@@ -59,8 +59,8 @@ pub struct Document {
 pub(super) struct Schema {
     #[serde(default, deserialize_with = "or_default")]
     pub schema_id: i32,
-    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "Vec::is_empty")]
-    pub identifier_field_ids: Vec<i32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub identifier_field_ids: Option<Vec<i32>>,
     pub fields: Vec<Value>,
     #[serde(flatten)]
     pub other: Object,

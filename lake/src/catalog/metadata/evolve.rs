@@ -3,7 +3,7 @@
 //! Each gets the id that its writer gave it, which manifests may already name, unless that is too low to be new. Each
 //! also inherits, from the one in force, the fields that its writer can't have known of.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use iceberg::spec::{FormatVersion, Transform};
 use serde_json::Value;
@@ -16,7 +16,6 @@ const TERM_KEYS: &[&str] = &["source-ids", "name", "direction", "null-order"];
 impl Document {
     /// Returns its id.
     pub(super) fn add_schema(&mut self, mut schema: Schema) -> Result<i32, String> {
-        schema.identifier_field_ids.sort_unstable();
         if let Some(current) = self.current_schema() {
             inherit(&mut schema.other, &current.other, &[]);
             let mut earlier = HashMap::new();
@@ -27,9 +26,8 @@ impl Document {
                 }
             });
         }
-        let is_same = |known: &&Schema| {
-            known.fields == schema.fields && known.identifier_field_ids == schema.identifier_field_ids
-        };
+        let identifiers = |of: &Schema| of.identifier_field_ids.iter().flatten().copied().collect::<HashSet<_>>();
+        let is_same = |known: &&Schema| known.fields == schema.fields && identifiers(known) == identifiers(&schema);
         if let Some(known) = self.schemas.iter().find(is_same) {
             return Ok(known.schema_id);
         }

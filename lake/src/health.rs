@@ -3,6 +3,9 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use chrono::{DateTime, Utc};
+use iceberg::spec::Operation;
+
 use crate::{LiveFile, SortKey, Table};
 
 /// Iceberg's default for `write.target-file-size-bytes`.
@@ -169,6 +172,14 @@ impl<'t> DeleteLoads<'t> {
 }
 
 impl Table {
+    /// When a writer last deleted or overwrote rows, as far as the table's snapshots tell.
+    pub fn rows_changed_at(&self) -> Option<DateTime<Utc>> {
+        let snapshots = self.metadata.snapshots();
+        let changes =
+            snapshots.filter(|each| matches!(each.summary().operation, Operation::Delete | Operation::Overwrite));
+        DateTime::from_timestamp_millis(changes.map(|snapshot| snapshot.timestamp_ms()).max()?)
+    }
+
     /// Whether the file is partitioned as new files are.
     pub fn has_current_spec(&self, file: &LiveFile) -> bool {
         file.spec_id == self.metadata.default_partition_spec_id()

@@ -7,10 +7,10 @@ use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use chrono::Utc;
+use chrono::{DateTime, Utc};
 use futures::FutureExt;
 use futures::future::{join, join_all};
-use icepilot_lake::{Catalog, LakeError, Sizing, TableName};
+use icepilot_lake::{Catalog, Health, LakeError, Sizing, Status, Table, TableName};
 use icepilot_store::OperationStatus;
 use tokio::sync::{Mutex, mpsc};
 use tokio_util::sync::CancellationToken;
@@ -22,6 +22,7 @@ use crate::{Autonomy, MaintenanceError, Plan, Policy, Procedures, Workload, surv
 /// The longest that a changed policy, or a new table of a catalog that lists cheaply, goes unnoticed by an idle loop.
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
+const LONGEST_QUIET: Duration = Duration::from_secs(300);
 
 pub struct Healer {
     operations: Arc<Operations>,
@@ -108,8 +109,11 @@ impl Healer {
             tracing::debug!(%reason, "leaving a table alone");
             return Ok(None);
         }
-        let workload = Workload::of(&self.operations.store, &table, Utc::now()).await?;
-        survey(&table, Sizing::of(&table, policy.target_file_bytes), &workload).await
+        let (sizing, now) = (Sizing::of(&table, policy.target_file_bytes), Utc::now());
+        if is_being_edited(&table, policy, now) && Health::of(&table, sizing).status != Status::Critical {
+            return Ok(None);
+        }
+        survey(&table, sizing, &Workload::of(&self.operations.store, &table, now).await?).await
     }
 
     /// Says whether the check went well. Not even a panic over one table's files ends the loop.
@@ -191,4 +195,11 @@ impl CatalogLoop<'_> {
             Err(_) => {}
         }
     }
+}
+
+/// One change of rows is often followed by the next. That fails if its files are rewritten while it runs, and engines
+/// such as Spark don't try it again.
+fn is_being_edited(table: &Table, policy: Policy, now: DateTime<Utc>) -> bool {
+    let age = table.rows_changed_at().and_then(|changed_at| (now - changed_at).abs().to_std().ok());
+    age.is_some_and(|age| age < policy.check_every.min(LONGEST_QUIET))
 }

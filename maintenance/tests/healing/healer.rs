@@ -112,6 +112,18 @@ async fn autonomy_decides_what_a_check_does() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_table_whose_rows_were_just_changed_is_left_to_its_writer_until_it_is_critical() {
+    for (files, check_every, expected) in
+        [(5, NEVER, None), (5, Duration::ZERO, Some(Succeeded)), (101, NEVER, Some(Succeeded))]
+    {
+        let fixture = Fixture::with(&readings(0..files, 2)).await;
+        fixture.delete_first(1).await;
+        let (healer, _) = healer(&fixture, Autonomy::Autonomous, check_every).await;
+        assert_eq!(check(&healer, &fixture).await, expected, "{files} files, every {check_every:?}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_hung_catalog_holds_up_neither_another_nor_the_shutdown() {
     let fixture = Fixture::with(&[]).await;
     let hung = FaultyCatalog::open("hung", fixture.folder.path()).await;

@@ -288,15 +288,15 @@ def test_a_rollback_of_deletes_that_a_copy_applied_is_a_conflict(lake, client):
     assert table.rows() == ROWS
 
 
-def test_truncate_removes_what_is_there_at_commit(lake, client, other):
+def test_truncate_spares_rows_that_it_never_saw(lake, client, other):
     table = Subject(lake, client, 2, MERGE_ON_READ)
     table.run("BEGIN")
     table.run("INSERT INTO {t} VALUES (7, 1, 0)")
     table.run("TRUNCATE {t}")
     table.run("INSERT INTO {t} VALUES (8, 0, 0)")
-    table.run("UPDATE {t} SET v = 1 WHERE id = 1", other)
+    table.run("INSERT INTO {t} VALUES (9, 1, 0)", other)
     table.run("COMMIT")
-    assert (table.rows(), table.deletes(), table.strays()) == ([(8, 0, 0)], [], set())
+    assert (table.rows(), table.deletes(), table.strays()) == ([(8, 0, 0), (9, 1, 0)], [], set())
 
 
 def test_a_conflict_on_one_table_commits_none(lake, client, other):

@@ -125,8 +125,11 @@ def test_tables_are_renamed_and_dropped(client, lake, schema):
     assert client.rows(f"SELECT n FROM {schema}b.v") == [(1,)]
     client.refusal(f"DROP SCHEMA {schema}b", "2BP01")
     client.refusal("DROP TABLE u, t", "42P01")
+    client.rows(f'CREATE SCHEMA "{schema}.inner"')
+    client.refusal(f"DROP SCHEMA {schema} CASCADE", "2BP01")
+    client.rows(f'DROP SCHEMA "{schema}.inner"')
     assert lake.catalog.list_tables(schema) == [(schema, "u")]
-    client.rows(f"DROP TABLE IF EXISTS u, t; DROP SCHEMA {schema}; DROP SCHEMA {schema}b CASCADE")
+    client.rows(f"DROP TABLE IF EXISTS u, {schema}.u, t; DROP SCHEMA {schema}; DROP SCHEMA {schema}b CASCADE")
     client.rows(f"DROP SCHEMA IF EXISTS {schema}; ALTER TABLE IF EXISTS t ADD x int")
     assert not [name for (name,) in lake.catalog.list_namespaces() if name.startswith(schema)]
 
@@ -151,6 +154,7 @@ def test_bad_definitions_are_refused_by_cause_and_change_nothing(client, lake, l
         ("CREATE TABLE u (a int) PARTITIONED BY (day(a))", "22023", "day"),
         ("CREATE TABLE u (a int) PARTITIONED BY (bucket(0, a))", "22023", "bucket"),
         ("CREATE TABLE u (a int) WITH ('write.delete.mode' = 'fast')", "22023", "copy-on-write"),
+        ("CREATE TABLE u AS SELECT time '24:00' AS a", "22023", "24:00"),
         ("ALTER TABLE t ADD x int, ADD id int", "42701", '"id"'),
         ("ALTER TABLE t ADD x int NOT NULL", "22023", "default"),
         ("ALTER TABLE t RENAME id TO k", "42701", '"k"'),

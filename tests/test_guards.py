@@ -24,6 +24,7 @@ read_only = true
 
 [groups.writers.guards.mask]
 "lake.crm.people.email" = "hash"
+"lake.crm.parted.email" = "null"
 
 [groups.frugal.guards]
 max_scan = "100KiB"
@@ -263,6 +264,8 @@ def test_a_mask_that_names_no_table_is_warned_of(lake, tmp_path):
         "UPDATE crm.people SET id = length(email)",
         "DELETE FROM crm.people WHERE email LIKE 'a%'",
         "MERGE INTO crm.people p USING crm.leads l ON l.email = p.email WHEN MATCHED THEN DELETE",
+        "INSERT INTO crm.people VALUES (-1, 'guess@example.com')",
+        "COPY crm.people FROM STDIN",
         "TRUNCATE crm.people",
         "DROP TABLE crm.people",
         "DROP SCHEMA crm CASCADE",
@@ -289,3 +292,20 @@ def test_masks_hold_in_copies_and_in_the_past(server, people, engine):
         past = writer.rows(f"SELECT email, _file FROM crm.people FOR VERSION AS OF {first} ORDER BY id")
         assert past == [(hash, None) for hash in hashes(writer)[:2]]
         assert "masks" in root.refusal("ALTER TABLE crm.people RENAME TO unmasked", "42501")
+
+
+def test_partition_values_stay_masked_in_paths_and_summaries(lake, server):
+    rows = pa.table({"id": [1], "email": EMAILS[:1]})
+    table = lake.create("crm.parted", rows.schema, {"write.summary.partition-limit": "10"})
+    table.update_spec().add_identity("email").commit()
+    table.append(rows)
+    [file] = data_files(table)
+    assert "email=ann" in file.file_path
+    with server.client(login=WENDY) as writer:
+        writer.refusal('SELECT * FROM crm."parted$snapshots"', "42501")
+        for engine in ENGINES:
+            writer.pin(engine)
+            assert "=ann" not in writer.explain("VERBOSE SELECT * FROM crm.parted")
+        local_path(file).unlink()
+        assert "/email=…/" in writer.refusal("SELECT * FROM crm.parted", "58P01")
+        writer.rows("INSERT INTO crm.parted VALUES (2, 'allowed')")

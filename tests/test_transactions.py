@@ -114,3 +114,18 @@ def test_a_read_only_transaction_refuses_writes(client, schema, start):
     client.refusal("DELETE FROM a", "25006")
     client.rows("ROLLBACK; BEGIN READ WRITE; DELETE FROM a WHERE n = 1; COMMIT")
     assert numbers(client) == [2, 3]
+
+
+def test_a_rollback_that_would_come_too_late_is_refused(client, schema):
+    client.refusal("DELETE FROM a; ROLLBACK", "25P01")
+    client.rows("BEGIN; DELETE FROM a; ROLLBACK; INSERT INTO a VALUES (4); COMMIT; BEGIN; ROLLBACK")
+    assert numbers(client) == [1, 2, 3, 4]
+
+
+def test_an_append_outlives_the_expiry_of_its_snapshot(client, other, lake, schema):
+    first = lake.catalog.load_table((schema, "a")).current_snapshot().snapshot_id
+    client.rows("BEGIN; INSERT INTO a VALUES (4)")
+    other.rows("INSERT INTO a VALUES (5)")
+    lake.catalog.load_table((schema, "a")).maintenance.expire_snapshots().by_id(first).commit()
+    client.rows("COMMIT")
+    assert numbers(client) == [1, 2, 3, 4, 5]

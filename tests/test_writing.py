@@ -67,6 +67,7 @@ STATEMENTS = [
     "DELETE FROM stock USING twice WHERE twice.id = stock.id",
     "WITH old AS (SELECT id FROM stock WHERE seen < '2024-02-01') DELETE FROM stock USING old WHERE old.id = stock.id",
     "DELETE FROM stock WHERE qty",
+    "DELETE FROM stock LIMIT",
     "TRUNCATE stock, news",
     "TRUNCATE stock, nowhere",
     MERGE + "WHEN MATCHED THEN UPDATE SET qty = s.qty + n.qty",

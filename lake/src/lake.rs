@@ -10,8 +10,7 @@ use moka::future::Cache;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use crate::commit::Queue;
-use crate::{Caches, Catalog, LakeError, Outcome, Table, TableCommit, TableName, Version};
+use crate::{Caches, Catalog, LakeError, Outcome, Table, TableCommit, TableName, Turns, Version};
 
 const TABLE_CACHE_BYTES: u64 = 256 << 20;
 
@@ -20,7 +19,7 @@ pub struct Lake {
     /// By metadata location and uuid: a table that was dropped and made anew may have its files at the same places.
     tables: Cache<(TableName, String, uuid::Uuid), Arc<Table>>,
     caches: Caches,
-    pub(crate) queue: Queue,
+    pub(crate) commit_turns: Turns,
     committed: Mutex<BTreeSet<TableName>>,
     on_commit: Notify,
 }
@@ -42,7 +41,7 @@ impl Lake {
                 .weigher(|_, table: &Arc<Table>| table.weight())
                 .build(),
             caches: Caches::new(),
-            queue: Queue::default(),
+            commit_turns: Turns::default(),
             committed: Mutex::default(),
             on_commit: Notify::new(),
         }

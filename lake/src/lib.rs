@@ -18,21 +18,28 @@ mod scan;
 mod schema;
 mod storage;
 mod table;
+mod turns;
 mod write;
 
+use catalog::stood_in_for;
+pub use catalog::{
+    Catalog, CommitFailure, Database, JsonCommit, MetadataFile, Outcome, RestCatalog, SqlCatalog, TableCommit, Version,
+    is_within, rest_property,
+};
+pub use commit::{Change, Commit, Conflict, back_off};
+pub use define::{Alteration, Definition, NewColumn, PATH_PROPERTIES, SortTerm, Term, Transform};
+pub use deletes::DeletedKeys;
+pub use error::LakeError;
+pub use feature::Feature;
+pub use health::{DeleteLoad, DeleteLoads, Health, Sizing, Status};
 pub use iceberg::spec::DataFile;
-pub use catalog::*;
-pub use commit::*;
-pub use define::*;
-pub use deletes::*;
-pub use error::*;
-pub use feature::*;
-pub use health::*;
-pub use inspect::*;
-pub use lake::*;
-pub use name::*;
-pub use scan::*;
-pub use schema::*;
-pub use storage::*;
-pub use table::*;
-pub use write::*;
+pub use inspect::MetadataTable;
+pub use lake::Lake;
+pub use name::TableName;
+pub use scan::{BytesRead, IcebergProvider, Origin, Scan, Shape, Stored, Volume};
+pub use schema::{Column, MetadataColumn};
+pub use storage::{PropertyKind, S3Settings, Storage, check_location, is_s3, local_path, storage_property};
+pub use table::{AsOf, LiveFile, Partition, SortKey, Table};
+use table::{Caches, Positions};
+pub use turns::{Turn, Turns};
+pub use write::{Command, Edit, FileLayout, write_edits, write_rewritten};

@@ -14,7 +14,6 @@ mod procedures;
 mod rewrite;
 mod schedule;
 mod survey;
-mod turns;
 
 pub use error::MaintenanceError;
 pub use healer::Healer;

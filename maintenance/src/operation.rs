@@ -6,11 +6,10 @@ use std::time::{Duration, Instant};
 
 use chrono::Utc;
 use futures::FutureExt;
-use icepilot_lake::{Commit, Lake, Table};
+use icepilot_lake::{Commit, Lake, Table, Turns};
 use icepilot_store::{Intent, Layout, OperationStatus, Outcome, Store, StoreError};
 use tokio_util::sync::CancellationToken;
 
-use crate::turns::Turns;
 use crate::{MaintenanceError, Plan, Policies, Resources, RewriteResult, planner, rewrite};
 
 /// What the healer and the procedures share.

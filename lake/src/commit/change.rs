@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use iceberg::spec::{DataContentType, DataFile};
 
-use super::delta::{Delta, identity};
+use super::delta::{Delta, files_of, identity};
 use crate::{LiveFile, Partition, Scan, SortKey, Table};
 
 /// A new snapshot for the main branch of one table.
@@ -29,8 +29,7 @@ pub struct Change {
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Kind {
     Edit,
-    /// Removes whatever is there at commit, before adding its own files.
-    Truncate,
+
     /// The same rows in other files, in this order. Unless the table's order starts with it, it becomes that order.
     Rewrite(Vec<SortKey>),
 }
@@ -49,8 +48,10 @@ impl Change {
         Self::edit(base, Edited::default(), false)
     }
 
+    /// Removes the rows of `base`. Those that others add before it commits stay.
     pub fn truncate(base: &Arc<Table>) -> Self {
-        Self { kind: Kind::Truncate, ..Self::nothing(base) }
+        let (removed, changed) = (files_of(base).cloned().collect(), base.data_files().to_vec());
+        Self::edit(base, Edited { added: Vec::new(), removed, changed }, false)
     }
 
     /// `added` must hold the live rows of the data files in `removed`. Deletes that apply to nothing else go with them.
@@ -92,15 +93,13 @@ impl Change {
         let gone: HashSet<_> = next.removed.iter().map(|file| identity(&file.data)).collect();
         let is_superseded = |(_, file): &mut (Partition, DataFile)| {
             let is_about_gone = file.referenced_data_file().is_some_and(|path| gone.contains(&(path.as_str(), None)));
-            next.kind == Kind::Truncate || gone.contains(&identity(file)) || is_about_gone
+            gone.contains(&identity(file)) || is_about_gone
         };
         self.superseded.extend(self.added.extract_if(.., is_superseded).map(|(_, file)| file.file_path().to_owned()));
         self.superseded.extend(next.superseded);
         self.added.extend(next.added);
         self.reads.extend(next.reads);
-        if next.kind == Kind::Truncate {
-            return Self { kind: Kind::Truncate, removed: Vec::new(), changed: Vec::new(), ..self };
-        }
+
         let is_of_base = |file: &Arc<LiveFile>| !own.contains(file.location());
         self.removed.extend(next.removed.into_iter().filter(is_of_base));
         self.changed.extend(next.changed.into_iter().filter(is_of_base));
@@ -116,9 +115,9 @@ impl Change {
         &self.base
     }
 
-    /// Whether it certainly changes no file.
+    /// Whether it changes no file.
     pub fn is_empty(&self) -> bool {
-        self.kind == Kind::Edit && self.added.is_empty() && self.removed.is_empty()
+        self.added.is_empty() && self.removed.is_empty()
     }
 
     /// The number of data files that it adds.

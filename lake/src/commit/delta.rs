@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use iceberg::spec::{DataContentType, DataFile, Operation, Summary};
 
-use super::change::Kind;
 use crate::{Change, LiveFile, Partition, Table};
 
 pub(super) struct Delta {
@@ -42,14 +41,9 @@ impl Delta {
                 first_row_id: None,
             })
         };
-        let removed = match change.kind {
-            Kind::Truncate => files_of(current).cloned().collect(),
-            Kind::Edit | Kind::Rewrite(_) if change.removed.is_empty() => Vec::new(),
-            Kind::Edit | Kind::Rewrite(_) => {
-                let named = identities(&change.removed);
-                files_of(current).filter(|file| named.contains(&identity(&file.data))).cloned().collect()
-            }
-        };
+        let named = identities(&change.removed);
+        let is_named = |file: &&Arc<LiveFile>| !named.is_empty() && named.contains(&identity(&file.data));
+        let removed = files_of(current).filter(is_named).cloned().collect();
         let mut delta =
             Self { added: change.added.iter().map(entry).collect(), removed, is_rewrite: change.is_rewrite() };
         if (delta.is_rewrite || !change.changed.is_empty()) && !current.delete_files().is_empty() {
@@ -101,7 +95,7 @@ impl Delta {
         for file in after.data_files() {
             // Whatever its scope, an earlier position delete can't name a file that is new.
             let is_new = added.contains(&identity(&file.data));
-            for deletes in after.deletes_of(file).iter().filter(|deletes| !is_new || is_by_value(deletes)) {
+            for deletes in after.deletes_of(file).iter().filter(|deletes| !is_new || deletes.is_equality_delete()) {
                 unused.remove(&Arc::as_ptr(deletes));
             }
         }
@@ -113,15 +107,7 @@ pub(super) fn is_data(file: &LiveFile) -> bool {
     file.data.content_type() == DataContentType::Data
 }
 
-pub(super) fn is_by_value(file: &LiveFile) -> bool {
-    file.data.content_type() == DataContentType::EqualityDeletes
-}
-
-fn is_by_position(file: &LiveFile) -> bool {
-    file.data.content_type() == DataContentType::PositionDeletes
-}
-
-fn files_of(table: &Table) -> impl Iterator<Item = &Arc<LiveFile>> {
+pub(super) fn files_of(table: &Table) -> impl Iterator<Item = &Arc<LiveFile>> {
     table.data_files().iter().chain(table.delete_files())
 }
 
@@ -134,10 +120,10 @@ const FIGURES: [Figure; 9] = [
     ("records", |file| u64::from(is_data(file)) * file.rows()),
     ("files-size", |file| file.data.content_size_in_bytes().map_or(file.bytes(), i64::unsigned_abs)),
     ("delete-files", |file| (!is_data(file)).into()),
-    ("position-deletes", |file| u64::from(is_by_position(file)) * file.rows()),
-    ("equality-deletes", |file| u64::from(is_by_value(file)) * file.rows()),
-    ("position-delete-files", |file| (is_by_position(file) && !file.is_deletion_vector()).into()),
-    ("equality-delete-files", |file| is_by_value(file).into()),
+    ("position-deletes", |file| u64::from(file.is_position_delete()) * file.rows()),
+    ("equality-deletes", |file| u64::from(file.is_equality_delete()) * file.rows()),
+    ("position-delete-files", |file| (file.is_position_delete() && !file.is_deletion_vector()).into()),
+    ("equality-delete-files", |file| file.is_equality_delete().into()),
     ("dvs", |file| file.is_deletion_vector().into()),
 ];
 

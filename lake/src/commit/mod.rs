@@ -18,7 +18,7 @@ use crate::{Lake, LakeError, Outcome, Table, TableName};
 pub use change::Change;
 pub(crate) use change::Edited;
 use retry::Backoff;
-pub(crate) use retry::Queue;
+
 pub use retry::back_off;
 use snapshot::Draft;
 use validate::validate;
@@ -88,7 +88,11 @@ impl Lake {
                 LakeError::Invalid("a commit cannot change a table under two names".into()).into(),
             );
         }
-        let _turn = self.queue.turn(tables).await;
+        // Everybody takes tables in the same order, so nobody waits in a circle.
+        let mut turns = Vec::new();
+        for name in changes.iter().map(|change| change.base.name()).collect::<BTreeSet<_>>() {
+            turns.push(self.commit_turns.wait_for(name).await);
+        }
         let mut backoff = Backoff::of(first);
         loop {
             let mut drafts = Vec::new();

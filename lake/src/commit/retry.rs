@@ -1,20 +1,11 @@
-//! Taking turns with the other commits of this process, and backing off from those of others.
+//! Backing off from other writers.
 
-use std::collections::{BTreeSet, HashMap};
-use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
-
-use tokio::sync::{Mutex, OwnedMutexGuard};
-use uuid::Uuid;
 
 use crate::Table;
 
 const MIN_WAIT: Duration = Duration::from_millis(10);
 const MAX_WAIT: Duration = Duration::from_secs(2);
-
-/// Only one of several racing commits can win, and the others' work is wasted. Ours wait in line instead.
-#[derive(Default)]
-pub(crate) struct Queue(parking_lot::Mutex<HashMap<Uuid, Weak<Mutex<()>>>>);
 
 /// By the table's `commit.retry.*` properties.
 pub(super) struct Backoff {
@@ -29,25 +20,6 @@ pub(super) struct Backoff {
 /// Waits before the next try at something that lost a race `attempt` times before.
 pub async fn back_off(attempt: u32) {
     tokio::time::sleep(jittered(MIN_WAIT, attempt, MAX_WAIT)).await;
-}
-
-impl Queue {
-    /// Everybody takes tables in the same order, so nobody waits in a circle.
-    pub(super) async fn turn(&self, tables: BTreeSet<Uuid>) -> Vec<OwnedMutexGuard<()>> {
-        let mut turns = Vec::new();
-        for table in tables {
-            turns.push(self.line(table).lock_owned().await);
-        }
-        turns
-    }
-
-    fn line(&self, table: Uuid) -> Arc<Mutex<()>> {
-        let mut lines = self.0.lock();
-        lines.retain(|_, line| line.strong_count() > 0);
-        let line = lines.get(&table).and_then(Weak::upgrade).unwrap_or_default();
-        lines.insert(table, Arc::downgrade(&line));
-        line
-    }
 }
 
 impl Backoff {

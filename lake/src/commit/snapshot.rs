@@ -173,7 +173,7 @@ impl<'a> Draft<'a> {
     fn sort_keys(&self) -> &[SortKey] {
         match &self.change.kind {
             Kind::Rewrite(keys) => keys,
-            Kind::Edit | Kind::Truncate => &[],
+            Kind::Edit => &[],
         }
     }
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use iceberg::spec::{FormatVersion, NestedFieldRef, Operation, SnapshotRef, Type};
 
-use super::delta::{identities, identity, is_by_value};
+use super::delta::{identities, identity};
 use crate::{Change, Conflict, LiveFile, Table};
 
 /// Returns the version to build on.
@@ -30,14 +30,15 @@ pub(super) fn validate(change: &Change, latest: Option<Arc<Table>>) -> Result<Ar
     Ok(current)
 }
 
-/// `REPLACE TABLE` keeps the UUID, but starts a new history.
+/// `REPLACE TABLE` keeps the UUID, but starts a new history with new files. Expiry alone can cut a history short.
 fn is_replaced(base: &Table, latest: &Table) -> bool {
     let is_new_root = |snapshot: &&SnapshotRef| {
         snapshot.parent_snapshot_id().is_none() && base.metadata.snapshot_by_id(snapshot.snapshot_id()).is_none()
     };
     let starts_anew =
         || latest.snapshot_id().is_none() || snapshots_since(base, latest).last().is_some_and(is_new_root);
-    latest.metadata.uuid() != base.metadata.uuid() || base.snapshot_id().is_some() && starts_anew()
+    let keeps_no_file = || identities(base.data_files()).is_disjoint(&identities(latest.data_files()));
+    latest.metadata.uuid() != base.metadata.uuid() || base.snapshot_id().is_some() && starts_anew() && keeps_no_file()
 }
 
 /// Data files of new rows suit every version. Deletes and copied rows were written for one.
@@ -87,7 +88,7 @@ fn same_deletes_on_changed_files(change: &Change, current: &Table) -> Result<(),
         let (before, now) = (change.base.deletes_of(file), current.deletes_of(file));
         let (known, still_there) = (identities(&before), identities(&now));
         let is_borne = |deletes: &Arc<LiveFile>| {
-            known.contains(&identity(&deletes.data)) || change.is_rewrite() && is_by_value(deletes)
+            known.contains(&identity(&deletes.data)) || change.is_rewrite() && deletes.is_equality_delete()
         };
         if !now.iter().all(is_borne) || !known.is_subset(&still_there) {
             return Err(Conflict::DeletesAdded);
@@ -104,7 +105,7 @@ fn no_equality_deletes_on_moved_rows(change: &Change, current: &Table) -> Result
     let from: HashSet<_> = change.removed.iter().map(|file| file.partition()).collect();
     let to: HashSet<_> = change.added.iter().map(|(partition, _)| partition.clone()).collect();
     let known = identities(change.base.delete_files());
-    let is_new = |deletes: &Arc<LiveFile>| is_by_value(deletes) && !known.contains(&identity(&deletes.data));
+    let is_new = |deletes: &Arc<LiveFile>| deletes.is_equality_delete() && !known.contains(&identity(&deletes.data));
     if from != to && current.delete_files().iter().any(is_new) { Err(Conflict::DeletesAdded) } else { Ok(()) }
 }
 

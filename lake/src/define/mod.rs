@@ -18,7 +18,7 @@ use crate::{Lake, LakeError, Table, TableName};
 pub use alter::Alteration;
 pub use iceberg::spec::Transform;
 pub use layout::{SortTerm, Term};
-pub use properties::is_location_property;
+pub use properties::PATH_PROPERTIES;
 use types::FieldIds;
 
 #[derive(Clone, Debug, Default)]

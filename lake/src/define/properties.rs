@@ -6,11 +6,9 @@ use iceberg::spec::FormatVersion;
 
 use crate::LakeError;
 
-/// Whether a property says where files are written.
-pub fn is_location_property(key: &str) -> bool {
-    let keys = ["location", "write.data.path", "write.metadata.path", "write.folder-storage.path"];
-    keys.contains(&key) || key == "write.object-storage.path"
-}
+/// Those that say where files are written.
+pub const PATH_PROPERTIES: [&str; 4] =
+    ["write.metadata.path", "write.data.path", "write.object-storage.path", "write.folder-storage.path"];
 
 /// Takes `format-version` out, which is set like a property and stored apart.
 pub(super) fn checked(

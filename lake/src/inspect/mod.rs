@@ -42,9 +42,14 @@ struct Provider {
 
 impl MetadataTable {
     /// Whether it shows values of the table's columns, as bounds, partitions or the paths of files.
-    pub fn reveals_values(self) -> bool {
+    pub fn reveals_values(self, table: &Table) -> bool {
         match self {
-            Self::Snapshots | Self::History | Self::Refs => false,
+            Self::Snapshots => {
+                let mut keys =
+                    table.metadata.snapshots().flat_map(|snapshot| snapshot.summary().additional_properties.keys());
+                keys.any(|key| key.starts_with("partitions."))
+            }
+            Self::History | Self::Refs => false,
             Self::Manifests | Self::Files | Self::DataFiles | Self::DeleteFiles | Self::Partitions => true,
         }
     }

@@ -59,9 +59,13 @@ impl LiveFile {
         self.data.content_type() == DataContentType::EqualityDeletes
     }
 
-    pub fn is_deletion_vector(&self) -> bool {
+    /// A file of positions, or a deletion vector.
+    pub fn is_position_delete(&self) -> bool {
         self.data.content_type() == DataContentType::PositionDeletes
-            && self.data.file_format() == DataFileFormat::Puffin
+    }
+
+    pub fn is_deletion_vector(&self) -> bool {
+        self.is_position_delete() && self.data.file_format() == DataFileFormat::Puffin
     }
 
     /// The one data file that all of a delete file's positions lie in, if its entry shows that.

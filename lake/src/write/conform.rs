@@ -7,8 +7,9 @@ use arrow::array::{
 };
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::compute::{CastOptions, cast_with_options, nullif, take};
-use arrow::datatypes::{DataType, Field, Fields, SchemaRef};
+use arrow::datatypes::{DataType, Field, Fields, SchemaRef, Time64MicrosecondType};
 use arrow::error::ArrowError;
+use arrow::temporal_conversions::MICROSECONDS_IN_DAY;
 
 use crate::{LakeError, TableName};
 
@@ -77,6 +78,14 @@ fn convert(to: &DataType, values: &ArrayRef) -> Result<ArrayRef, Misfit> {
             Arc::new(MapArray::try_new(entry.clone(), offsets, entries, nulls, false)?)
         }
         (to, from) if to.is_nested() => return Err(ArrowError::CastError(format!("it is of type {from}")).into()),
+        (DataType::Time64(_), _) => {
+            let times = cast(to)?;
+            // SQL has a time 24:00.
+            if times.as_primitive::<Time64MicrosecondType>().iter().flatten().any(|time| time >= MICROSECONDS_IN_DAY) {
+                return Err(ArrowError::CastError("Iceberg's times end before 24:00".into()).into());
+            }
+            times
+        }
         (to, _) => cast(to)?,
     })
 }

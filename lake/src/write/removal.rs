@@ -9,7 +9,7 @@ use arrow::datatypes::Int64Type;
 use datafusion::error::DataFusionError;
 use datafusion::physical_plan::execute_stream;
 use futures::TryStreamExt;
-use iceberg::spec::{DataContentType, DataFile};
+use iceberg::spec::DataFile;
 use roaring::RoaringTreemap;
 
 use super::files::{FileWriter, Target};
@@ -76,7 +76,7 @@ impl<'a> Removal<'a> {
         }
         for Loss { file, .. } in &losses {
             let is_only_about_it = |deletes: &Arc<LiveFile>| {
-                is_by_position(deletes) && deletes.referenced_data_file().as_deref() == Some(file.location())
+                deletes.is_position_delete() && deletes.referenced_data_file().as_deref() == Some(file.location())
             };
             edited.removed.extend(self.table.deletes_of(file).into_iter().filter(is_only_about_it));
         }
@@ -134,7 +134,7 @@ impl<'a> Removal<'a> {
             rows.write(&self.without_pending_numbers(&batch)).await?;
         }
         let expected = loss.file.rows() - loss.positions.len();
-        if copied != expected && self.table.deletes_of(&loss.file).iter().all(is_by_position) {
+        if copied != expected && self.table.deletes_of(&loss.file).iter().all(|deletes| deletes.is_position_delete()) {
             let cause = format!("{copied} rows are left in it, but by its manifest {expected} should be");
             return Err(LakeError::corrupt(loss.file.location(), cause));
         }
@@ -183,8 +183,4 @@ async fn write_position_files(
         }
     }
     files.finish().await
-}
-
-fn is_by_position(deletes: &Arc<LiveFile>) -> bool {
-    deletes.data.content_type() == DataContentType::PositionDeletes
 }

@@ -8,13 +8,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use datafusion::logical_expr::Expr;
-use icepilot_lake::{Change, Lake, LakeError, Sizing, SortKey, TableName};
+use icepilot_lake::{Change, Lake, LakeError, Sizing, SortKey, TableName, Turns};
 use icepilot_store::Store;
 use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use crate::operation::Operations;
-use crate::turns::Turns;
+
 use crate::{MaintenanceError, Plan, Policies, Resources, planner};
 
 /// Each one rewrites the files again, so there are few.
@@ -61,17 +61,18 @@ impl Procedures {
         Self { operations: Arc::new(operations), rewriting: Arc::default() }
     }
 
-    /// Returns after its commit. Safe to cancel: the rewrite stops and cleans up, and a commit under way is finished.
+    /// Returns after its commit. With `stop`, or if it is dropped, it ends and cleans up, unless it has begun to commit.
     pub async fn rewrite_data_files(
         &self,
         table: &TableName,
         request: RewriteRequest,
         user: &str,
+        stop: &CancellationToken,
     ) -> Result<RewriteResult, MaintenanceError> {
         if request.dry_run {
             return Ok(self.plan(table, &request, user).await?.as_ref().map(estimate).unwrap_or_default());
         }
-        let stop = CancellationToken::new();
+        let stop = stop.child_token();
         let _stop_on_drop = stop.clone().drop_guard();
         let (this, table, user) = (self.clone(), table.clone(), user.to_owned());
         let task = tokio::spawn(async move { this.rewrite(&table, &request, &user, &stop).await });

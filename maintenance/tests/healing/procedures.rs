@@ -6,6 +6,7 @@ use futures::FutureExt;
 use icepilot_maintenance::{Autonomy, MaintenanceError, RewriteRequest};
 use icepilot_store::OperationStatus::{Succeeded, Yielded};
 use tokio::sync::oneshot;
+use tokio_util::sync::CancellationToken;
 
 use crate::catalog::Fault;
 use crate::data::readings;
@@ -23,7 +24,10 @@ async fn a_call_that_loses_a_race_plans_again_a_few_times() {
         };
         fixture.catalog.faults.lock().extend((1..=races).map(delete));
 
-        match procedures.rewrite_data_files(&fixture.name, RewriteRequest::default(), "ana").await {
+        match procedures
+            .rewrite_data_files(&fixture.name, RewriteRequest::default(), "ana", &CancellationToken::new())
+            .await
+        {
             Ok(result) => assert_eq!((races, result.added_data_files_count), (2, 1)),
             Err(error) => assert!(races == 5 && matches!(error, MaintenanceError::Conflict(_)), "{error}"),
         }
@@ -42,8 +46,8 @@ async fn a_commit_is_finished_and_recorded_after_its_caller_has_gone() {
         resumed.await.unwrap()
     };
     fixture.catalog.faults.lock().push_back(Fault::Race(pause.boxed()));
-    tokio::select! {
-        result = procedures.rewrite_data_files(&fixture.name, RewriteRequest::default(), "ana") => panic!("{result:?}"),
+    let stop = CancellationToken::new();
+    tokio::select! { result = procedures.rewrite_data_files(&fixture.name, RewriteRequest::default(), "ana", &stop) => panic!("{result:?}"),
         _ = committing => {}
     }
     resume.send(()).unwrap();

@@ -15,7 +15,7 @@ mod write;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use icepilot_lake::Lake;
+use icepilot_lake::{Lake, Turns};
 use icepilot_maintenance::Procedures;
 use icepilot_protocols::{Backend, Client, Login};
 use icepilot_router::{Group, NamedEngine};
@@ -37,7 +37,8 @@ struct Shared {
     /// Answers queries that read only system tables, whatever the group's engines and the session's pin.
     own_engine: NamedEngine,
     procedures: Procedures,
-    turns: write::Turns,
+    /// For statements that change rows. Side by side they would rewrite the same files.
+    turns: Turns,
     cpu: Handle,
 }
 
@@ -60,7 +61,7 @@ impl Gateway {
     ) -> anyhow::Result<Self> {
         let (groups, own_engine) = groups::build(config, &lake)?;
         record::describe_metrics();
-        let (config, turns) = (config.clone(), write::Turns::default());
+        let (config, turns) = (config.clone(), Turns::default());
         Ok(Self(Arc::new(Shared { config, lake, store, log, groups, own_engine, procedures, turns, cpu })))
     }
 }

@@ -87,13 +87,14 @@ impl Request {
         Ok((query, batches, slot))
     }
 
-    /// Holds `work` to the session's `statement_timeout`.
+    /// Holds `work` to the session's `statement_timeout`, and its errors to the group's masks.
     pub async fn in_time<T>(&self, work: impl Future<Output = Result<T, QueryError>>) -> Result<T, QueryError> {
         let timed_out = |_| Err(SqlState::QueryCanceled.error("canceling statement due to statement timeout"));
-        match self.settings.statement_timeout {
+        let outcome = match self.settings.statement_timeout {
             Some(timeout) => tokio::time::timeout(timeout, work).await.unwrap_or_else(timed_out),
             None => work.await,
-        }
+        };
+        outcome.map_err(|error| QueryError { message: self.identity.group.guards.conceal(error.message), ..error })
     }
 
     pub async fn explain(

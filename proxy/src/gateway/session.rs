@@ -78,6 +78,24 @@ impl Session {
         Ok(())
     }
 
+    /// In PostgreSQL, `DELETE FROM t; ROLLBACK` undoes the delete. Here it would have committed by then.
+    fn check_rollbacks(&self, statements: Vec<Arc<Parsed>>) -> Result<Vec<Arc<Parsed>>, QueryError> {
+        let (mut in_block, mut has_committed) = (self.transactions.status() != Transaction::Idle, false);
+        for parsed in &statements {
+            match parsed.statement {
+                Statement::Write(_) => has_committed |= !in_block,
+                Statement::Control(Control::Begin { .. }) => in_block = true,
+                Statement::Control(Control::Rollback) if has_committed => {
+                    let error = SqlState::NoActiveSqlTransaction.error("ROLLBACK cannot undo a write before BEGIN");
+                    return Err(error.with_hint("Nothing was run. Put BEGIN before the write, or COMMIT after it."));
+                }
+                Statement::Control(Control::Commit | Control::Rollback) => (in_block, has_committed) = (false, false),
+                _ => {}
+            }
+        }
+        Ok(statements)
+    }
+
     async fn write(
         &mut self,
         parsed: &Parsed,
@@ -183,7 +201,7 @@ impl icepilot_protocols::Session for Session {
         };
         let parse = || icepilot_sql::parse(sql, placeholders).and_then(|all| all.into_iter().map(guarded).collect());
         let statements = if sql.len() < LONG_TEXT_BYTES { parse() } else { tokio::task::block_in_place(parse) };
-        statements.map_err(|error| self.refuse(sql, error))
+        statements.and_then(|all| self.check_rollbacks(all)).map_err(|error| self.refuse(sql, error))
     }
 
     async fn describe(&mut self, parsed: &Arc<Parsed>, declared: &[Option<Type>]) -> Result<Description, QueryError> {

@@ -53,6 +53,7 @@ pub(super) async fn start(
         let work = async {
             let Some(options) = explain else { return request.run(&query, &parameters, &mut output).await };
             let lines = request.explain(&query, &parameters, options, &mut output.recorder).await?;
+            let lines = lines.into_iter().map(|line| request.identity.group.guards.conceal(line)).collect();
             output
                 .send(
                     text_column(EXPLAIN_COLUMN),

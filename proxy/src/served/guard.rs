@@ -2,14 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use icepilot_lake::{Catalog, JsonCommit, MetadataFile, SqlCatalog, TableName, is_within};
+use icepilot_lake::{Catalog, JsonCommit, MetadataFile, PATH_PROPERTIES, SqlCatalog, TableName, is_within};
 use icepilot_protocols::iceberg::{Request, RestError};
 
 use crate::config::{Config, DEFAULT_GROUP, GuardsConfig};
-
-/// The table properties that say where files are written.
-const PATH_PROPERTIES: [&str; 4] =
-    ["write.metadata.path", "write.data.path", "write.object-storage.path", "write.folder-storage.path"];
 
 pub struct Caller<'a> {
     pub user: &'a str,

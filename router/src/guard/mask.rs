@@ -49,7 +49,7 @@ pub(super) fn apply(
     for (alias, source) in sources {
         let table = match source {
             Source::Iceberg(table) => table,
-            Source::Metadata { table, kind, .. } if kind.reveals_values() => {
+            Source::Metadata { table, kind, .. } if kind.reveals_values(table) => {
                 guards.check_unmasked(table.name())?;
                 continue;
             }

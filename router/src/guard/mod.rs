@@ -60,6 +60,24 @@ impl Guards {
         }
     }
 
+    /// Whoever can put guesses into a hashed column can join on them to learn its values.
+    pub fn check_unhashed(&self, table: &TableName) -> Result<(), Refusal> {
+        let is_hashed = self.masks.iter().any(|rule| rule.mask == Mask::Hash && rule.covers(table));
+        if is_hashed { self.check_unmasked(table) } else { Ok(()) }
+    }
+
+    /// Hides the partition values in the paths of a plan or an error, as in `/email=…/`, if anything is masked.
+    pub fn conceal(&self, text: String) -> String {
+        if self.masks.is_empty() {
+            return text;
+        }
+        let folder = |part: &str| match part.split_once('=') {
+            Some((column, _)) if part.ends_with('/') && !column.contains(' ') => format!("{column}=…/"),
+            _ => part.into(),
+        };
+        text.split_inclusive('/').map(folder).collect()
+    }
+
     /// A query over its cost limit gets no further than manifests, and is refused by [`Guarded::admit`].
     pub async fn apply(&self, query: BoundQuery) -> Result<Guarded, QueryError> {
         let BoundQuery { plan, columns, sources, .. } = query;

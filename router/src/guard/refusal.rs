@@ -60,9 +60,9 @@ impl From<Refusal> for QueryError {
                     None => "Select fewer columns, or add a condition that lets it skip files.".into(),
                 })
             }
-            Refusal::Masked { .. } => SqlState::InsufficientPrivilege
-                .error(message)
-                .with_hint("A masked table can be read and added to. Anything more could reveal what is masked."),
+            Refusal::Masked { .. } => {
+                SqlState::InsufficientPrivilege.error(message).with_hint("It could reveal what is masked.")
+            }
             Refusal::DanglingMask { .. } => SqlState::InsufficientPrivilege
                 .error(message)
                 .with_hint("The table stays closed to the group until an admin corrects the mask."),

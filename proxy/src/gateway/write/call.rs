@@ -9,6 +9,7 @@ use icepilot_maintenance::{MaintenanceError, RewriteRequest, RewriteResult};
 use icepilot_protocols::Reply;
 use icepilot_sql::{Parameters, Procedure, Query, bind_call, from_datafusion, from_lake};
 use icepilot_types::{QueryError, SqlState};
+use tokio_util::sync::CancellationToken;
 
 use super::staged::{outcome_unknown, rejected};
 use crate::gateway::request::Request;
@@ -27,7 +28,12 @@ pub fn result_columns() -> SchemaRef {
 }
 
 impl Request {
-    pub(super) async fn call(&self, procedure: &Procedure, parameters: &[ArrayRef]) -> Result<Reply, QueryError> {
+    pub(super) async fn call(
+        &self,
+        procedure: &Procedure,
+        parameters: &[ArrayRef],
+        stop: &CancellationToken,
+    ) -> Result<Reply, QueryError> {
         let call = self.without_tables(|context| bind_call(procedure, context, Parameters::Values(parameters)))?;
         let table = self.target(&call.table).await?;
         self.identity.group.guards.check_unmasked(table.name())?;
@@ -45,7 +51,8 @@ impl Request {
             },
             dry_run: call.dry_run,
         };
-        let rewrite = self.shared.procedures.rewrite_data_files(table.name(), request, &self.identity.client.user);
+        let rewrite =
+            self.shared.procedures.rewrite_data_files(table.name(), request, &self.identity.client.user, stop);
         row(&rewrite.await.map_err(failure)?).map(one_batch)
     }
 

@@ -1,9 +1,9 @@
 //! Creating and dropping schemas, and altering, renaming and dropping tables.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
-use icepilot_lake::{Alteration, Catalog, LakeError, Outcome, TableName, is_location_property};
+use icepilot_lake::{Alteration, Catalog, LakeError, Outcome, PATH_PROPERTIES, TableName};
 use icepilot_sql::{AlterTable, Ddl, Name, Rename, bind_alterations, from_lake, no_such_table};
 use icepilot_types::{QueryError, SqlState};
 
@@ -23,9 +23,7 @@ impl Request {
             Ddl::DropSchema { name, if_exists, cascade } => {
                 (self.drop_schema(name, *cascade).await, if_exists.then_some(SqlState::InvalidSchemaName))
             }
-            Ddl::DropTable { names, if_exists } => {
-                (self.drop_tables(names, *if_exists).await, if_exists.then_some(SqlState::UndefinedTable))
-            }
+            Ddl::DropTable { names, if_exists } => (self.drop_tables(names, *if_exists).await, None),
             Ddl::AlterTable { name, if_exists, alter } => {
                 (self.alter(name, alter).await, if_exists.then_some(SqlState::UndefinedTable))
             }
@@ -57,7 +55,7 @@ impl Request {
 
     /// The server would write with its own rights wherever such a property points.
     pub(super) fn check_properties<'k>(&self, mut keys: impl Iterator<Item = &'k String>) -> Result<(), QueryError> {
-        match keys.find(|key| is_location_property(key)).filter(|_| !self.identity.admin) {
+        match keys.find(|key| PATH_PROPERTIES.contains(&key.as_str())).filter(|_| !self.identity.admin) {
             Some(key) => Err(SqlState::InsufficientPrivilege.error(format!("only an admin may set \"{key}\""))),
             None => Ok(()),
         }
@@ -71,29 +69,37 @@ impl Request {
     async fn drop_schema(&self, name: &Name, cascade: bool) -> Result<(), QueryError> {
         let (catalog, namespace) = self.schema(name)?;
         if cascade {
-            let mut tables = catalog.table_names(Duration::ZERO).await.map_err(|error| from_lake(&error))?;
-            tables.retain(|table| table.namespace == namespace);
-            self.drop_all(&tables).await?;
+            let inner = catalog.namespaces().await.map_err(|error| from_lake(&error))?;
+            if inner.iter().any(|inner| inner.strip_prefix(&namespace).is_some_and(|rest| rest.starts_with('.'))) {
+                return Err(
+                    from_lake(&LakeError::NamespaceNotEmpty(namespace)).with_hint("Drop the schemas within it first.")
+                );
+            }
+            let tables = catalog.table_names(Duration::ZERO).await.map_err(|error| from_lake(&error))?;
+            self.drop_all(&tables.into_iter().filter(|table| table.namespace == namespace).collect()).await?;
         }
         catalog.drop_namespace(&namespace).await.map_err(|error| from_lake(&error))
     }
 
     async fn drop_tables(&self, names: &[Name], if_exists: bool) -> Result<(), QueryError> {
-        let mut tables = Vec::new();
+        let mut tables = BTreeSet::new();
         for name in names {
             match self.existing_name(name).await {
                 Err(error) if if_exists && error.state == SqlState::UndefinedTable => {}
-                found => tables.push(found?),
+                found => tables.extend([found?]),
             }
         }
         self.drop_all(&tables).await
     }
 
     /// Catalogs drop one table at a time, so whatever can be checked is checked before the first.
-    async fn drop_all(&self, tables: &[TableName]) -> Result<(), QueryError> {
+    async fn drop_all(&self, tables: &BTreeSet<TableName>) -> Result<(), QueryError> {
         tables.iter().try_for_each(|table| self.identity.group.guards.check_unmasked(table))?;
         for table in tables {
-            self.catalog(&table.catalog)?.drop_table(table).await.map_err(|error| from_lake(&error))?;
+            match self.catalog(&table.catalog)?.drop_table(table).await {
+                Ok(()) | Err(LakeError::NoSuchTable(_)) => {}
+                Err(error) => return Err(from_lake(&error)),
+            }
         }
         Ok(())
     }
@@ -127,6 +133,7 @@ impl Request {
         };
         let to = to.ok_or_else(|| SqlState::FeatureNotSupported.error("a table cannot move to another catalog"))?;
         not_reserved(&to.namespace)?;
+        self.identity.group.guards.check_unhashed(&to)?;
         self.catalog(&from.catalog)?.rename_table(&from, &to).await.map_err(|error| from_lake(&error))
     }
 

@@ -6,7 +6,8 @@ mod call;
 mod define;
 mod rows;
 mod staged;
-mod turns;
+
+use std::future::pending;
 
 use arrow::array::ArrayRef;
 use icepilot_lake::{Change, Command, back_off};
@@ -21,7 +22,6 @@ use super::view::View;
 pub(super) use call::result_columns as call_columns;
 pub(super) use define::not_reserved;
 pub(super) use staged::Staged;
-pub(super) use turns::Turns;
 
 /// How often a statement is run in all, when other writers keep changing the rows that it read.
 const MAX_RUNS: u32 = 10;
@@ -55,8 +55,16 @@ impl Job {
                 self.request.define(ddl).await.map(|()| (Reply::Done(ddl.command()), Staged::default()))
             }
             Write::Call(procedure) => {
-                let call = self.request.call(procedure, parameters);
-                interruptible(&self.request, &self.cancel, call).await.map(|reply| (reply, Staged::default()))
+                // It is told to stop, and not dropped, so that one that commits all the same says so.
+                let stop_in_time = async {
+                    let _ = self.request.in_time(pending::<Result<(), _>>()).await;
+                    self.cancel.cancel();
+                    pending().await
+                };
+                tokio::select! {
+                    outcome = self.request.call(procedure, parameters, &self.cancel) => outcome.map(|reply| (reply, Staged::default())),
+                    never = stop_in_time => never,
+                }
             }
             _ => self.change(write, parameters, copied).await,
         };
@@ -83,7 +91,7 @@ impl Job {
         let Self { request, recorder, in_block, cancel } = self;
         let _turn = match write {
             Write::Rows { command, table, .. } if *command != Command::Insert && !*in_block => {
-                let wait = async { Ok(request.shared.turns.wait(request.target(table).await?.name()).await) };
+                let wait = async { Ok(request.shared.turns.wait_for(request.target(table).await?.name()).await) };
                 Some(interruptible(request, cancel, wait).await?)
             }
             _ => None,

@@ -64,8 +64,9 @@ impl Request {
     pub async fn writable(&self, name: &Name, command: Command) -> Result<Arc<Table>, QueryError> {
         let table = self.target(name).await?;
         self.check_one_catalog(table.name())?;
-        if command != Command::Insert {
-            self.identity.group.guards.check_unmasked(table.name())?;
+        match command {
+            Command::Insert => self.identity.group.guards.check_unhashed(table.name())?,
+            _ => self.identity.group.guards.check_unmasked(table.name())?,
         }
         Ok(table)
     }
@@ -94,6 +95,7 @@ impl Request {
     ) -> Result<Option<(Change, Option<u64>)>, QueryError> {
         let (lake, name) = (&self.shared.lake, self.new_name(&create.name).await?);
         self.check_one_catalog(&name)?;
+        self.identity.group.guards.check_unhashed(&name)?;
         match self.view.target(lake, vec![name.clone()]).await.map_err(|error| from_lake(&error))? {
             Some(_) if create.if_not_exists => return Ok(None),
             Some(_) => return Err(from_lake(&LakeError::TableExists(name))),

@@ -6,6 +6,7 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::{Field, Schema, SchemaRef};
 use datafusion::common::ScalarValue;
 use icepilot_lake::{Edit, Table};
+use icepilot_types::SqlState;
 
 use super::Target;
 use crate::CopyFrom;
@@ -32,6 +33,14 @@ impl BoundCopy {
     }
 
     pub fn edit(&self, sent: &RecordBatch) -> Result<Edit> {
+        if sent.schema_ref().fields().iter().map(|field| field.name()).ne(self
+            .columns
+            .fields()
+            .iter()
+            .map(|field| field.name()))
+        {
+            return Err(SqlState::SerializationFailure.error("the table's columns changed as COPY began"));
+        }
         let column = |(position, default): (usize, &ScalarValue)| match self
             .positions
             .iter()

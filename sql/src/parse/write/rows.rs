@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 use icepilot_lake::Command;
 use icepilot_types::SqlState;
 use sqlparser::ast::{self, Visit, Visitor};
-use sqlparser::keywords::Keyword;
+use sqlparser::keywords::{Keyword, RESERVED_FOR_TABLE_ALIAS};
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;
 
@@ -111,8 +111,8 @@ pub(super) fn parse(reader: &mut Reader) -> Result<Write> {
     reader.takes("ONLY");
     let table = reader.name()?;
     let has_bare_alias = command != Command::Insert
-        && !reader.is_at_end()
-        && reader.sees_any(&["SET", "USING", "WHERE", "RETURNING", "FOR"]).is_none();
+        && matches!(&reader.parser.peek_token_ref().token, Token::Word(word) if !RESERVED_FOR_TABLE_ALIAS.contains(&word.keyword))
+        && reader.sees_any(&["AND", "OR", "NOT", "NULL", "TRUE", "FALSE", "ALL", "FROM"]).is_none();
     let alias = (reader.takes("AS") || has_bare_alias).then(|| reader.identifier()).transpose()?;
     let dml = Dml { with: with.unwrap_or_default(), table: table.clone(), alias, action: action(reader)? };
     Ok(match Query::of(Syntax::Dml(dml.into()))? {

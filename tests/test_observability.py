@@ -62,7 +62,7 @@ def test_health_comes_from_metadata_alone(lake, client):
 
 def test_system_tables_answer_whatever_engine_is_pinned(pinned):
     assert pinned.value("SELECT status FROM icepilot.tables WHERE name = 'lake.demo.nums'") == "healthy"
-    assert pinned.value("SELECT count(*) FROM icepilot.operations WHERE status = 'succeeded'") == 0
+    assert pinned.value("SELECT count(*) FROM icepilot.operations WHERE table_name = 'lake.demo.nums'") == 0
 
 
 def test_http_routes(server, client):

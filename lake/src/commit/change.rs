@@ -115,9 +115,9 @@ impl Change {
         &self.base
     }
 
-    /// Whether it changes no file.
+    /// Whether it certainly changes no file. A rewrite of none still drops dangling deletes.
     pub fn is_empty(&self) -> bool {
-        self.added.is_empty() && self.removed.is_empty()
+        !self.is_rewrite() && self.added.is_empty() && self.removed.is_empty()
     }
 
     /// The number of data files that it adds.

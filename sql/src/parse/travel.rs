@@ -21,9 +21,12 @@ impl<'a> Travel<'a> {
     }
 }
 
+fn is(token: &TokenWithSpan, wanted: &str) -> bool {
+    matches!(&token.token, Token::Word(word) if word.quote_style.is_none() && word.value.eq_ignore_ascii_case(wanted))
+}
+
 /// Respells `[FOR] {VERSION | SYSTEM_VERSION | TIMESTAMP | SYSTEM_TIME} AS OF`, and says whether there was any.
 pub(super) fn respell(tokens: &mut Vec<TokenWithSpan>) -> bool {
-    let is = |token: &TokenWithSpan, wanted: &str| matches!(&token.token, Token::Word(word) if word.quote_style.is_none() && word.value.eq_ignore_ascii_case(wanted));
     if !tokens.iter().any(|token| is(token, "OF")) {
         return false;
     }

@@ -119,7 +119,10 @@ fn intervals() {
 
 #[test]
 fn arrays() {
-    check(Type::array_of(Type::Int4), &[("{ 1, null ,3}", "{1,NULL,3}"), ("{}", "{}"), ("{1,}", "22P02"), ("1", "22P02")]);
+    check(
+        Type::array_of(Type::Int4),
+        &[("{ 1, null ,3}", "{1,NULL,3}"), ("{}", "{}"), ("{1,}", "22P02"), ("1", "22P02")],
+    );
     check(Type::array_of(Type::Int4), &[("{{1}}", "0A000")]);
     check(Type::array_of(Type::Text), &[(r#"{a b ,"","NULL","q\"\\",é}"#, r#"{"a b","","NULL","q\"\\",é}"#)]);
     check(Type::array_of(NUMERIC), &[("{100,0.25,NULL}", "{100.00,0.25,NULL}")]);

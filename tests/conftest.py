@@ -1,11 +1,13 @@
 """One lake and one server for every test that needs no config of its own. Tests add their own tables to it."""
 
+import psycopg
 import pyarrow as pa
 import pytest
 
 from . import shop
 from .harness.clients import ENGINES, PROTOCOLS
 from .harness.lake import Lake
+from .harness.oracle import Oracle
 from .harness.server import serve
 from .harness.services import new_database, run_minio, run_postgres
 
@@ -46,6 +48,18 @@ def postgres_url():
 def postgres_database(postgres_url):
     """The URL of an empty database on that server."""
     return new_database(postgres_url)
+
+
+@pytest.fixture(scope="session")
+def oracle(postgres_url):
+    """That server with the `shop` tables, to compare answers with."""
+    with psycopg.connect(
+        new_database(postgres_url), autocommit=True, options="-c TimeZone=UTC -c jit=off"
+    ) as connection:
+        oracle = Oracle(connection)
+        for name, (columns, rows) in shop.TABLES.items():
+            oracle.load(f"shop.{name}", columns, rows)
+        yield oracle
 
 
 @pytest.fixture(scope="session")

@@ -11,5 +11,5 @@ mod types;
 pub use copy::{CopyFormat, CopyHeader, CopyKind};
 pub use error::{QueryError, SqlState};
 pub use nested::{list_array, map_array, member_pairs, struct_array};
-pub use text::{TextWriter, Zone, parse_column, parse_text};
+pub use text::{Json, TextWriter, Zone, parse_column, parse_text};
 pub use types::{Numeric, Type};

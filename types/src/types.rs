@@ -5,6 +5,9 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, IntervalUnit, TimeUnit};
 
+/// Where Flight SQL's clients look for the name of a column's type.
+const DOCUMENT_KEY: &str = "ARROW:FLIGHT:SQL:TYPE_NAME";
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Type {
     Bool,
@@ -22,6 +25,9 @@ pub enum Type {
     Timestamp,
     Timestamptz,
     Interval,
+    /// These two are text to Arrow, so only a [`Self::field`] tells them from it. Nothing nested holds them.
+    Json,
+    Jsonb,
     /// Iceberg's list. It has one dimension, and its elements may be lists of any lengths.
     Array(Box<Type>),
     /// At least one member, each with a name of its own.
@@ -63,7 +69,7 @@ impl Type {
             Self::Numeric(numeric) => DataType::Decimal128(numeric.precision, numeric.scale as i8),
             Self::Float4 => DataType::Float32,
             Self::Float8 => DataType::Float64,
-            Self::Text => DataType::Utf8,
+            Self::Text | Self::Json | Self::Jsonb => DataType::Utf8,
             Self::Bytea => DataType::Binary,
             Self::Uuid => DataType::FixedSizeBinary(16),
             Self::Date => DataType::Date32,
@@ -80,6 +86,18 @@ impl Type {
                 DataType::Map(Arc::new(Field::new_struct("entries", pair, false)), false)
             }
         }
+    }
+
+    /// A column of a result.
+    pub fn field(&self, name: &str) -> Field {
+        let marks = self.is_document().then(|| (DOCUMENT_KEY.to_owned(), self.to_string()));
+        Field::new(name, self.to_arrow(), true).with_metadata(marks.into_iter().collect())
+    }
+
+    /// `json` or `jsonb`, if [`Self::field`] marked `field` as one.
+    pub fn document_in(field: &Field) -> Option<Self> {
+        let name = field.metadata().get(DOCUMENT_KEY)?;
+        [Self::Json, Self::Jsonb].into_iter().find(|ty| ty.to_string() == *name)
     }
 
     /// The type that holds values of `data_type`. Cast them to its [`Self::to_arrow`], which may differ.
@@ -155,6 +173,10 @@ impl Type {
         }
     }
 
+    pub fn is_document(&self) -> bool {
+        matches!(self, Self::Json | Self::Jsonb)
+    }
+
     pub fn is_integer(&self) -> bool {
         matches!(self, Self::Int2 | Self::Int4 | Self::Int8)
     }
@@ -187,6 +209,8 @@ impl fmt::Display for Type {
             Self::Timestamp => "timestamp without time zone",
             Self::Timestamptz => "timestamp with time zone",
             Self::Interval => "interval",
+            Self::Json => "json",
+            Self::Jsonb => "jsonb",
             Self::Array(element) => return write!(f, "{element}[]"),
             Self::Struct(members) => {
                 let members: Vec<_> = members.iter().map(|(name, ty)| format!("{name} {ty}")).collect();

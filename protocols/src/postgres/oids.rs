@@ -7,6 +7,8 @@ const UNSPECIFIED: u32 = 0;
 const UNKNOWN: u32 = 705;
 pub const JSON: u32 = 114;
 pub const JSONB: u32 = 3802;
+/// The first byte of a `jsonb` in the binary format.
+pub const JSONB_VERSION: u8 = 1;
 /// `varchar`, `bpchar` and `name`, each with its array's oid.
 const TEXT_ALIASES: [(u32, u32); 3] = [(1043, 1015), (1042, 1014), (19, 1003)];
 
@@ -50,6 +52,8 @@ fn with_array(ty: &Type) -> (u32, u32) {
         Type::Timestamp => (1114, 1115),
         Type::Timestamptz => (1184, 1185),
         Type::Interval => (1186, 1187),
+        Type::Json => (JSON, 199),
+        Type::Jsonb => (JSONB, 3807),
         Type::Array(element) if !ty.is_json() => (with_array(element).1, JSON),
         Type::Array(_) | Type::Struct(_) | Type::Map(..) => (JSON, JSON),
     }
@@ -77,7 +81,8 @@ pub fn length(ty: &Type) -> i16 {
         Type::Int4 | Type::Float4 | Type::Date => 4,
         Type::Int8 | Type::Float8 | Type::Time | Type::Timestamp | Type::Timestamptz => 8,
         Type::Uuid | Type::Interval => 16,
-        Type::Numeric(_) | Type::Text | Type::Bytea | Type::Array(_) | Type::Struct(_) | Type::Map(..) => -1,
+        Type::Numeric(_) | Type::Text | Type::Bytea | Type::Json | Type::Jsonb => -1,
+        Type::Array(_) | Type::Struct(_) | Type::Map(..) => -1,
     }
 }
 

@@ -12,8 +12,6 @@ use super::rows::Cursor;
 use super::{binary, oids};
 use crate::{Description, Session};
 
-const JSONB_VERSION: u8 = 1;
-
 pub struct Prepared<T> {
     /// `None` is the empty query.
     pub statement: Option<T>,
@@ -35,7 +33,7 @@ impl Parameter {
         let text = match (format, self.oid) {
             (Format::Text, _) | (Format::Binary, oids::JSON) => bytes,
             (Format::Binary, oids::JSONB) => bytes
-                .strip_prefix(&[JSONB_VERSION])
+                .strip_prefix(&[oids::JSONB_VERSION])
                 .ok_or_else(|| SqlState::InvalidBinaryRepresentation.error("unsupported jsonb version number"))?,
             (Format::Binary, _) => return binary::decode(bytes, &self.ty, zone),
         };

@@ -4,7 +4,7 @@ use arrow::array::{Array, RecordBatch};
 use arrow::buffer::NullBuffer;
 use arrow::datatypes::Schema;
 use futures::StreamExt;
-use icepilot_types::{QueryError, SqlState, TextWriter, Zone};
+use icepilot_types::{QueryError, SqlState, TextWriter, Type, Zone};
 use pgwire::messages::data::{FieldDescription, RowDescription};
 
 use super::binary::BinaryWriter;
@@ -26,7 +26,7 @@ pub fn describe(columns: &Schema, formats: &[Format]) -> Result<RowDescription, 
         return Err(SqlState::ProgramLimitExceeded.error(format!("a result can have at most {MAX_COLUMNS} columns")));
     }
     let fields = columns.fields().iter().zip(formats).map(|(field, &format)| {
-        let ty = oids::column_type(field.data_type())?;
+        let ty = Type::document_in(field).map_or_else(|| oids::column_type(field.data_type()), Ok)?;
         Ok(FieldDescription::new(c_string(field.name()), 0, 0, oids::of(&ty), oids::length(&ty), -1, format as i16))
     });
     fields.collect::<Result<_, _>>().map(RowDescription::new)
@@ -98,17 +98,22 @@ struct RowWriter<'a> {
 enum ValueWriter<'a> {
     Text(TextWriter<'a>),
     Binary(BinaryWriter<'a>),
+    BinaryJsonb(TextWriter<'a>),
 }
 
 impl<'a> RowWriter<'a> {
     fn new(batch: &'a RecordBatch, formats: &[Format], zone: &Zone) -> Result<Self, QueryError> {
-        let columns = batch.columns().iter().zip(formats).map(|(values, format)| {
-            let writer = match format {
-                Format::Text => ValueWriter::Text(TextWriter::new(values, zone)?),
-                Format::Binary => ValueWriter::Binary(BinaryWriter::new(values, zone)?),
-            };
-            Ok((values.nulls(), writer))
-        });
+        let columns =
+            batch.columns().iter().zip(batch.schema_ref().fields()).zip(formats).map(|((values, field), format)| {
+                let writer = match format {
+                    Format::Text => ValueWriter::Text(TextWriter::new(values, zone)?),
+                    Format::Binary if Type::document_in(field) == Some(Type::Jsonb) => {
+                        ValueWriter::BinaryJsonb(TextWriter::new(values, zone)?)
+                    }
+                    Format::Binary => ValueWriter::Binary(BinaryWriter::new(values, zone)?),
+                };
+                Ok((values.nulls(), writer))
+            });
         Ok(Self { columns: columns.collect::<Result<_, QueryError>>()? })
     }
 
@@ -120,6 +125,10 @@ impl<'a> RowWriter<'a> {
             match writer {
                 _ if nulls.is_some_and(|nulls| nulls.is_null(row)) => write_null(out),
                 ValueWriter::Text(writer) => write_value(out, |out| writer.write(row, out)),
+                ValueWriter::BinaryJsonb(writer) => write_value(out, |out| {
+                    out.push(oids::JSONB_VERSION);
+                    writer.write(row, out);
+                }),
                 ValueWriter::Binary(writer) => write_value(out, |out| writer.write(row, out)),
             }
         }

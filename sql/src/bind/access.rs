@@ -50,7 +50,17 @@ impl<'a> Binder<'a> {
                     let index = self.expr(index, clause)?;
                     self.subscript(value, index)?
                 }
-                AccessExpr::Subscript(ast::Subscript::Slice { .. }) => return Err(unsupported("a slice")),
+                // Beside a slice, PostgreSQL takes every subscript for one, of a further dimension.
+                AccessExpr::Subscript(ast::Subscript::Slice { lower_bound, upper_bound, stride: None })
+                    if rest.iter().filter(|step| matches!(step, AccessExpr::Subscript(_))).count() == 1 =>
+                {
+                    let [first, last] =
+                        [lower_bound, upper_bound].map(|bound| bound.as_ref().map(|bound| self.expr(bound, clause)));
+                    self.slice(value, first.transpose()?, last.transpose()?)?
+                }
+                AccessExpr::Subscript(ast::Subscript::Slice { .. }) => {
+                    return Err(unsupported("a slice beside another subscript"));
+                }
                 AccessExpr::Dot(other) => return Err(unsupported(format_args!("selecting {other} from a value"))),
             };
         }

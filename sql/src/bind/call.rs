@@ -4,14 +4,15 @@ use datafusion::logical_expr::{Operator, lit};
 use icepilot_types::{QueryError, SqlState, Type};
 use sqlparser::ast;
 
+use super::calendar::INTERVAL_PARTS;
 use super::construct::Constructor;
 use super::names::Target;
 use super::scope::Clause;
 use super::typed::Typed;
 use super::{Binder, Result, aggregate};
-use crate::Function;
 use crate::error::unsupported;
-use crate::parse::name_parts;
+use crate::parse::{folded, name_parts};
+use crate::{Call, Function, PatternFunction, VolatileFunction};
 
 /// The release whose meaning queries have.
 pub const POSTGRES_VERSION: &str = "15.0";
@@ -55,13 +56,17 @@ impl<'a> Binder<'a> {
             parts => return Err(no_function(&parts.join("."), &[])),
         };
         if call.null_treatment.is_some()
-            || !call.within_group.is_empty()
+            || !call.within_group.is_empty() && !aggregate::is_aggregate(&name)
             || call.parameters != ast::FunctionArguments::None
         {
             return Err(unsupported(call));
         }
-        if call.over.is_some() || aggregate::is_aggregate(&name) {
+        if aggregate::spans_rows(&name, call) {
             return self.aggregate_or_window(&name, call, clause);
+        }
+        if name == "make_interval" {
+            let parts = self.named_arguments(call, &INTERVAL_PARTS, clause)?;
+            return self.function(&name, parts);
         }
         let Arguments { values, distinct: false, order_by: [], star: false } = Arguments::of(call)? else {
             return Err(no_function(&name, &[]));
@@ -73,6 +78,33 @@ impl<'a> Binder<'a> {
         }
         let arguments = self.exprs(values, clause)?;
         self.function(&name, arguments)
+    }
+
+    /// Arguments given by position or as `name => value`, with 0 for those left out.
+    fn named_arguments(
+        &mut self,
+        call: &'a ast::Function,
+        names: &[&str],
+        clause: &mut Clause<'_, 'a>,
+    ) -> Result<Vec<Typed>> {
+        use ast::{FunctionArg, FunctionArgExpr};
+        let list = match &call.args {
+            ast::FunctionArguments::List(list) if list.clauses.is_empty() && call.filter.is_none() => list,
+            _ => return Err(unsupported(call)),
+        };
+        let mut values = vec![None; names.len()];
+        for (position, argument) in list.args.iter().enumerate() {
+            let (position, value) = match argument {
+                FunctionArg::Unnamed(FunctionArgExpr::Expr(value)) => (Some(position), value),
+                FunctionArg::Named { name, arg: FunctionArgExpr::Expr(value), .. } => {
+                    (names.iter().position(|known| *known == folded(name)), value)
+                }
+                _ => return Err(unsupported(call)),
+            };
+            let slot = position.and_then(|position| values.get_mut(position)).filter(|slot| slot.is_none());
+            *slot.ok_or_else(|| no_function(&call.name.to_string(), &[]))? = Some(self.expr(value, clause)?);
+        }
+        Ok(values.into_iter().map(|value| value.unwrap_or(Typed::integer(0))).collect())
     }
 
     /// The functions that SQL spells with keywords.
@@ -88,15 +120,24 @@ impl<'a> Binder<'a> {
             E::AtTimeZone { timestamp, time_zone } => ("timezone", vec![time_zone, timestamp]),
             E::Ceil { expr, field: Plain(NoDateTime) } => ("ceil", vec![expr]),
             E::Floor { expr, field: Plain(NoDateTime) } => ("floor", vec![expr]),
+            E::Overlay { expr, overlay_what, overlay_from, overlay_for } => (
+                "overlay",
+                [expr, overlay_what, overlay_from].into_iter().chain(overlay_for).map(AsRef::as_ref).collect(),
+            ),
             E::Position { expr, r#in } => ("strpos", vec![r#in, expr]),
-            E::Substring { expr, substring_from, substring_for, .. } => {
+            E::Substring { expr, substring_from, substring_for, shorthand, .. } => {
                 let mut arguments = self
                     .exprs([expr].into_iter().chain(substring_from).chain(substring_for).map(AsRef::as_ref), clause)?;
                 if substring_from.is_none() {
                     arguments.insert(1, Typed::integer(1));
                 }
-                if arguments.get(1).is_some_and(|from| from.as_text().is_some()) {
-                    return Err(unsupported("substring with a pattern"));
+                let is_pattern = |from: &Typed| from.ty == Type::Text && (!from.unknown || from.as_text().is_some());
+                if !shorthand && arguments.get(1).is_some_and(is_pattern) {
+                    let found = match arguments.len() {
+                        2 => self.search(PatternFunction::Substring, &arguments, Typed::text(""), Type::Text)?,
+                        _ => return Err(unsupported("substring with a pattern and an escape")),
+                    };
+                    return found.ok_or_else(|| no_function("substring", &arguments));
                 }
                 return self.function("substring", arguments);
             }
@@ -130,25 +171,46 @@ impl<'a> Binder<'a> {
             Some((Function::Length | Function::OctetLength, ..)) if arguments[0].ty == Type::Bytea => {
                 Some(Typed::call(Function::OctetLength, arguments, Type::Int4))
             }
-            Some((function, parameters, result)) => {
-                let converted = arguments.into_iter().zip(parameters).map(|(argument, ty)| self.implicit(argument, ty));
-                converted.collect::<Result<Option<Vec<_>>>>()?.map(|arguments| Typed::call(function, arguments, result))
-            }
+            Some((function, parameters, result)) => self.overload(function, &arguments, parameters, result)?,
+            None if let Some(value) = self.of_family(name, &arguments)? => Some(value),
             None if arguments.is_empty() => self.of_session(name)?,
             None => self.polymorphic(name, arguments)?,
         };
         result.ok_or(missing)
     }
 
+    fn of_family(&mut self, name: &str, arguments: &[Typed]) -> Result<Option<Typed>> {
+        let families = [
+            Self::array_function,
+            Self::json_function,
+            Self::math_function,
+            Self::pattern_function,
+            Self::text_function,
+            Self::time_function,
+        ];
+        families.into_iter().find_map(|family| family(self, name, arguments).transpose()).transpose()
+    }
+
+    fn volatile(&mut self, function: VolatileFunction, ty: Type) -> Typed {
+        self.is_volatile = true;
+        Typed::new(Call::new(Function::Volatile(function), Vec::new(), ty.clone()).with(Vec::new()), ty)
+    }
+
     fn of_session(&mut self, name: &str) -> Result<Option<Typed>> {
         let context = self.context;
         Ok(Some(match name {
-            "now" | "current_timestamp" | "transaction_timestamp" => self.now(),
-            "localtimestamp" => self.cast(self.now(), &Type::Timestamp)?,
-            "current_date" => self.cast(self.now(), &Type::Date)?,
+            "now" | "current_timestamp" | "transaction_timestamp" => self.now_as(&Type::Timestamptz)?,
+            "localtimestamp" => self.now_as(&Type::Timestamp)?,
+            "localtime" => self.now_as(&Type::Time)?,
+            "current_date" => self.now_as(&Type::Date)?,
+            "random" => self.volatile(VolatileFunction::Random, Type::Float8),
+            "clock_timestamp" => self.volatile(VolatileFunction::ClockTimestamp, Type::Timestamptz),
+            "gen_random_uuid" => self.volatile(VolatileFunction::RandomUuid, Type::Uuid),
             "current_user" | "session_user" | "current_role" | "user" => Typed::text(context.user),
             "current_database" | "current_catalog" => Typed::text(context.search_path.catalog),
-            "current_schema" => context.search_path.namespaces.first().map_or(Typed::null(Type::Text)?, |name| Typed::text(name)),
+            "current_schema" => {
+                context.search_path.namespaces.first().map_or(Typed::null(Type::Text)?, |name| Typed::text(name))
+            }
             "version" => {
                 Typed::text(&format!("PostgreSQL {POSTGRES_VERSION} (icepilot {})", env!("CARGO_PKG_VERSION")))
             }
@@ -163,7 +225,10 @@ impl<'a> Binder<'a> {
             ("coalesce", _) => {
                 let (values, ty) = self.unify(arguments, "COALESCE")?;
                 // DataFusion evaluates each as a condition and as a result.
-                values.iter().try_for_each(|value| self.copy(value).map(drop))?;
+                values
+                    .iter()
+                    .filter(|value| !value.expr.is_volatile())
+                    .try_for_each(|value| self.copy(value).map(drop))?;
                 Typed::call(Function::Coalesce, values, ty)
             }
             ("greatest" | "least", values) if values.iter().all(|value| !value.ty.is_nested()) => {
@@ -216,7 +281,7 @@ impl<'a> Binder<'a> {
             }
             ("date", [value]) => self.cast(value.clone(), &Type::Date)?,
             ("timezone", [zone, value]) => {
-                let zone = self.constant_or(zone.clone(), Typed::text("UTC"))?;
+                let zone = self.zone_named(zone.clone())?;
                 self.at_time_zone(value.clone(), &zone)?
             }
             ("date_trunc" | "date_part", [unit, value]) => {
@@ -226,7 +291,7 @@ impl<'a> Binder<'a> {
                     .ok_or_else(|| unsupported(format_args!("{name} with a unit that is not a constant")))?;
                 match (name, &value.ty) {
                     ("date_trunc", Type::Date | Type::Timestamp | Type::Timestamptz) => {
-                        self.date_trunc(unit, value.clone())?
+                        self.date_trunc(unit, value.clone(), self.context.zone)?
                     }
                     ("date_trunc", _) => return Ok(None),
                     (_, ty) => {
@@ -270,13 +335,9 @@ impl<'a> Binder<'a> {
         }))
     }
 
-    /// One step of `concat`, which skips NULLs and writes booleans as `t` and `f`.
+    /// One step of `concat`, which skips NULLs.
     fn append(&mut self, whole: Typed, part: Typed) -> Result<Typed> {
-        let is_boolean = part.ty == Type::Bool;
-        let mut text = self.cast(part, &Type::Text)?;
-        if is_boolean {
-            text = self.function("left", vec![text, Typed::integer(1)])?;
-        }
+        let text = self.printed(part)?;
         let text = self.function("coalesce", vec![text, Typed::text("")])?;
         self.concatenate(whole, text)
     }

@@ -5,12 +5,13 @@ use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::{Expr, cast};
 use icepilot_types::{Numeric, QueryError, SqlState, Type, Zone, member_pairs, parse_text};
 
+use super::calendar::since_midnight;
 use super::names::Target;
 use super::typed::Typed;
 use super::{Binder, Result};
-use crate::Function;
 use crate::error::{ForClient, unsupported};
 use crate::function::convert;
+use crate::{Function, TimeFunction};
 
 pub(super) type Mismatch<'m> = &'m dyn Fn(&Type, &Type) -> QueryError;
 
@@ -38,6 +39,10 @@ impl Binder<'_> {
             (from, _) if from == to => Ok(value),
             (Type::Timestamptz, Type::Timestamp | Type::Date | Type::Time) => self.cast(to_local(value, zone), to),
             (Type::Timestamp | Type::Date, Type::Timestamptz) => Ok(to_utc(self.cast(value, &Type::Timestamp)?, zone)),
+            (Type::Time, Type::Interval) => Ok(since_midnight(value)),
+            (Type::Interval, Type::Time) => {
+                Ok(Typed::call(Function::Time(TimeFunction::TimeOfDay), [value], Type::Time))
+            }
             (from, _) if !has_cast(from, to) => {
                 Err(SqlState::CannotCoerce.error(format!("cannot cast type {from} to {to}")))
             }
@@ -63,6 +68,30 @@ impl Binder<'_> {
         if value.unknown || is_implicit(&value.ty, to) { self.cast(value, to).map(Some) } else { Ok(None) }
     }
 
+    /// Converts each argument to its parameter's type, if they are as many and PostgreSQL would do that unasked.
+    pub(super) fn converted(&mut self, arguments: &[Typed], parameters: &[Type]) -> Result<Option<Vec<Typed>>> {
+        if arguments.len() != parameters.len() {
+            return Ok(None);
+        }
+        let convert = |(argument, ty): (&Typed, &Type)| {
+            let argument =
+                if argument.operands.is_some() { self.resolve(argument.clone(), ty)? } else { argument.clone() };
+            self.implicit(argument, ty)
+        };
+        arguments.iter().zip(parameters).map(convert).collect()
+    }
+
+    /// A call of `function`, if the arguments fit its parameters.
+    pub(super) fn overload(
+        &mut self,
+        function: Function,
+        arguments: &[Typed],
+        parameters: &[Type],
+        result: Type,
+    ) -> Result<Option<Typed>> {
+        Ok(self.converted(arguments, parameters)?.map(|arguments| Typed::call(function, arguments, result)))
+    }
+
     /// Reads a value of unknown type as `ty`. A `numeric` keeps the scale that it was written with.
     pub(super) fn resolve(&mut self, value: Typed, ty: &Type) -> Result<Typed> {
         if value.operands.is_some() {
@@ -76,7 +105,10 @@ impl Binder<'_> {
             slot.map(|slot| slot.get_or_insert_with(|| ty.clone()));
         }
         match value.as_text() {
-            Some(text) => Typed::constant(&parse_text(text, ty, self.context.zone)?),
+            Some(text) => {
+                let value = Typed::constant(&parse_text(text, ty, self.context.zone)?)?;
+                Ok(if ty.is_document() { Typed::new(value.expr, ty.clone()) } else { value })
+            }
             None => Typed::null(ty.clone()),
         }
     }
@@ -148,6 +180,10 @@ impl Binder<'_> {
     }
 
     pub(super) fn copy_expr(&mut self, value: &Expr) -> Result<Expr> {
+        if value.is_volatile() {
+            return Err(unsupported("a volatile function where its value is needed twice")
+                .with_hint("Compute it as a column of a subquery."));
+        }
         let mut nodes = 0;
         let counted = value.apply(|expr| {
             nodes += match expr {
@@ -176,7 +212,7 @@ impl Binder<'_> {
 
 /// Whether values are equal exactly when their bits are, which every engine can tell.
 pub(super) fn has_plain_equality(ty: &Type) -> bool {
-    !ty.contains(&|ty| ty.is_float() || matches!(ty, Type::Interval | Type::Map(..)))
+    !ty.contains(&|ty| ty.is_float() || ty.is_document() || matches!(ty, Type::Interval | Type::Map(..)))
 }
 
 pub(super) fn to_local(instant: Typed, zone: &Zone) -> Typed {
@@ -247,6 +283,8 @@ pub(super) fn wider(a: &Type, b: &Type) -> Option<Type> {
 fn has_cast(from: &Type, to: &Type) -> bool {
     match (from, to) {
         (Type::Text, _) | (Type::Bool, Type::Int4) | (Type::Int4, Type::Bool) => true,
+        (Type::Jsonb, _) if to.is_number() || *to == Type::Bool => true,
+        (Type::Json, Type::Jsonb) | (Type::Jsonb, Type::Json) => true,
         _ => has_assignment_cast(from, to) || all_children(from, to, has_cast),
     }
 }

@@ -1,6 +1,5 @@
 //! Comparisons, `IN`, `ANY` and `LIKE`.
 
-use arrow::array::Array;
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{Expr, Like, Operator, binary_expr, lit};
 use icepilot_types::{QueryError, SqlState, Type};
@@ -8,11 +7,16 @@ use icepilot_types::{QueryError, SqlState, Type};
 use super::coerce::{has_plain_equality, narrowed};
 use super::typed::Typed;
 use super::{Binder, Result, fence};
-use crate::Function;
 use crate::error::unsupported;
+use crate::{Function, JsonFunction};
 
 impl Binder<'_> {
     pub(super) fn compare(&mut self, left: Typed, operator: Operator, right: Typed) -> Result<Expr> {
+        if [&left.ty, &right.ty].contains(&&Type::Jsonb) && matches!(operator, Operator::Eq | Operator::NotEq) {
+            let missing = no_operator(left.type_name(), operator, right.type_name());
+            let equal = self.json_test(JsonFunction::Equals, left, right)?.ok_or(missing)?.expr;
+            return Ok(if operator == Operator::Eq { equal } else { !equal });
+        }
         let is_constant = |value: &Typed| value.literal().is_some() || value.unknown;
         if let Some(swapped) = operator.swap().filter(|_| is_constant(&left) && !is_constant(&right)) {
             return self.compare(right, swapped, left);
@@ -53,11 +57,8 @@ impl Binder<'_> {
         let Type::Array(element) = &array.ty else {
             return Err(SqlState::DatatypeMismatch.error("ANY and ALL need an array or a subquery on their right"));
         };
-        if let Some(ScalarValue::List(list)) = array.literal().filter(|list| !list.is_null()) {
-            let elements = list.value(0);
-            self.spend(elements.len())?;
-            let constants = (0..elements.len()).map(|index| Typed::constant(&elements.slice(index, 1)));
-            return self.in_list(value, constants.collect::<Result<_>>()?);
+        if let Some(constants) = self.constant_elements(&array)? {
+            return self.in_list(value, constants);
         }
         let pair = vec![value, Typed::null(element.as_ref().clone())?];
         let (mut pair, ty) = self.unify_or(pair, |a, b| no_operator(a, Operator::Eq, b))?;

@@ -11,6 +11,7 @@ use super::coerce::{Mismatch, child_positions};
 use super::typed::Typed;
 use super::{Binder, Result};
 use crate::Function;
+use crate::error::unsupported;
 
 /// Arrow's readers take 64 levels, of which a map needs two.
 const MAX_TYPE_DEPTH: usize = 24;
@@ -120,6 +121,9 @@ pub(super) fn within_limits(ty: Type) -> Result<Type> {
     for _ in 0..=MAX_TYPE_DEPTH {
         level = level.into_iter().flat_map(Type::children).collect();
         parts += level.len();
+        if level.iter().any(|ty| ty.is_document()) {
+            return Err(unsupported("json within an array, a struct or a map"));
+        }
     }
     if !level.is_empty() || parts > MAX_TYPE_PARTS {
         let message = format!("a type can have at most {MAX_TYPE_DEPTH} levels and {MAX_TYPE_PARTS} parts");

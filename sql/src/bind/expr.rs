@@ -7,6 +7,7 @@ use sqlparser::ast::{self, UnaryOperator};
 
 use super::compare::no_operator;
 use super::construct::Constructor;
+use super::predicate::row_fields;
 use super::scope::Clause;
 use super::typed::Typed;
 use super::{Binder, Result, names};
@@ -70,6 +71,21 @@ impl<'a> Binder<'a> {
                     }
                     value if *op == UnaryOperator::Plus => Ok(value),
                     value => Ok(Typed::call(Function::Negate, [value.clone()], value.ty)),
+                }
+            }
+            E::UnaryOp { op: UnaryOperator::BitwiseNot, expr } => {
+                let value = self.expr(expr, clause)?;
+                let ones =
+                    if value.ty.is_integer() { self.cast(Typed::integer(-1), &value.ty)? } else { Typed::integer(-1) };
+                self.operator(value, &ast::BinaryOperator::PGBitwiseXor, ones)
+            }
+            E::BinaryOp { left, op: ast::BinaryOperator::Overlaps, right } => {
+                match (row_fields(left).as_deref(), row_fields(right).as_deref()) {
+                    (Some(&[a, b]), Some(&[c, d])) => {
+                        let ends = self.exprs([a, b, c, d], clause)?;
+                        self.overlaps(ends)
+                    }
+                    _ => Err(SqlState::SyntaxError.error("OVERLAPS needs a pair on each side")),
                 }
             }
             E::BinaryOp { left, op, right } => {

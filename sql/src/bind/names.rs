@@ -30,7 +30,10 @@ impl Target {
 
 /// The type of a column or a member that is declared as `name`.
 pub(crate) fn type_of(name: &Name) -> Result<Type> {
-    target(name).map(Target::into_type)
+    match target(name)?.into_type() {
+        ty if ty.is_document() => Err(unsupported(format_args!("storing type {ty}")).with_hint("Declare it as text.")),
+        ty => Ok(ty),
+    }
 }
 
 pub(super) fn target(name: &Name) -> Result<Target> {
@@ -55,6 +58,8 @@ pub(super) fn target(name: &Name) -> Result<Target> {
         Name::Text | Name::String(None) => Type::Text,
         Name::Bytea | Name::Binary(None) => Type::Bytea,
         Name::Uuid => Type::Uuid,
+        Name::JSON => Type::Json,
+        Name::JSONB => Type::Jsonb,
         Name::Date => Type::Date,
         Name::Time(None | Some(6), TimezoneInfo::None | TimezoneInfo::WithoutTimeZone) => Type::Time,
         Name::Timestamp(None | Some(6), TimezoneInfo::None | TimezoneInfo::WithoutTimeZone) => Type::Timestamp,
@@ -123,6 +128,8 @@ fn own_name(expr: &ast::Expr) -> Option<String> {
         E::Extract { .. } => "extract",
         E::Ceil { .. } => "ceil",
         E::Floor { .. } => "floor",
+        E::Overlay { .. } => "overlay",
+        E::BinaryOp { op: ast::BinaryOperator::Overlaps, .. } => "overlaps",
         E::Position { .. } => "position",
         E::AtTimeZone { .. } => "timezone",
         E::Substring { shorthand: true, .. } => "substr",

@@ -1,14 +1,15 @@
 //! The expressions that are always boolean.
 
 use datafusion::logical_expr::{Expr, Operator, binary_expr, lit};
-use icepilot_types::SqlState;
+use icepilot_types::{SqlState, Type};
 use sqlparser::ast::{self, BinaryOperator, UnaryOperator};
 
 use super::call::Arguments;
 use super::query::bare;
 use super::scope::Clause;
-use super::typed::balanced;
+use super::typed::{Typed, balanced};
 use super::{Binder, Result, fence};
+use crate::error::unsupported;
 use crate::parse::name_parts;
 
 impl<'a> Binder<'a> {
@@ -44,7 +45,8 @@ impl<'a> Binder<'a> {
             E::IsNotFalse(value) => binary_expr(self.condition(value, clause)?, Operator::IsDistinctFrom, lit(false)),
             E::Between { expr, negated, low, high } => {
                 let (value, low, high) = (self.expr(expr, clause)?, self.expr(low, clause)?, self.expr(high, clause)?);
-                let again = self.copy(&value)?;
+                // PostgreSQL computes it twice too.
+                let again = if value.expr.is_volatile() { value.clone() } else { self.copy(&value)? };
                 unless(
                     negated,
                     self.compare(value, Operator::GtEq, low)?.and(self.compare(again, Operator::LtEq, high)?),
@@ -59,8 +61,27 @@ impl<'a> Binder<'a> {
                 unless(negated, self.in_list(value, list)?)
             }
             E::InSubquery { expr, subquery, negated } => self.in_subquery(expr, subquery, *negated, clause)?,
-            E::AnyOp { left, compare_op: BinaryOperator::Eq, right, .. } => self.any(left, right, false, clause)?,
-            E::AllOp { left, compare_op: BinaryOperator::NotEq, right } => self.any(left, right, true, clause)?,
+            E::AnyOp { left, compare_op, right, .. } => self.for_elements(left, compare_op, right, false, clause)?,
+            E::AllOp { left, compare_op, right } => self.for_elements(left, compare_op, right, true, clause)?,
+            E::Like { negated, any, expr: text, pattern, escape_char: None }
+            | E::ILike { negated, any, expr: text, pattern, escape_char: None }
+                if let Some(patterns) = if *any { Some(pattern.as_ref()) } else { under_all(pattern) } =>
+            {
+                let operator = match (matches!(expr, E::Like { .. }), negated) {
+                    (true, false) => BinaryOperator::PGLikeMatch,
+                    (true, true) => BinaryOperator::PGNotLikeMatch,
+                    (false, false) => BinaryOperator::PGILikeMatch,
+                    (false, true) => BinaryOperator::PGNotILikeMatch,
+                };
+                self.for_elements(text, &operator, patterns, !any, clause)?
+            }
+            E::SimilarTo { negated, expr: text, pattern, escape_char } => {
+                let (text, pattern) = (self.expr(text, clause)?, self.expr(pattern, clause)?);
+                let escape =
+                    escape_char.as_ref().map_or(Some("\\".into()), |escape| escape.value.clone().into_string());
+                let escape = escape.ok_or_else(|| unsupported("an ESCAPE that is not a string"))?;
+                unless(negated, self.similar(text, pattern, &escape)?.expr)
+            }
             E::Exists { subquery, negated } => self.exists(subquery, *negated, clause)?,
             E::Like { negated, any: false, expr: text, pattern, escape_char }
             | E::ILike { negated, any: false, expr: text, pattern, escape_char } => {
@@ -104,27 +125,54 @@ impl<'a> Binder<'a> {
         self.compare(left, operator, right)
     }
 
-    /// `left = ANY (right)`, or negated, `left <> ALL (right)`.
-    fn any(
+    /// `left operator ANY (right)`, or `ALL`.
+    fn for_elements(
         &mut self,
         left: &'a ast::Expr,
+        operator: &BinaryOperator,
         right: &'a ast::Expr,
-        negated: bool,
+        is_all: bool,
         clause: &mut Clause<'_, 'a>,
     ) -> Result<Expr> {
-        let found = match right {
-            ast::Expr::Subquery(query) => return self.in_subquery(left, query, negated, clause),
-            ast::Expr::Array(array) => {
-                let (value, list) = (self.expr(left, clause)?, self.exprs(&array.elem, clause)?);
-                self.in_list(value, list)?
-            }
+        let compared = comparison(operator);
+        let refused = || unsupported(format_args!("{operator} with ANY or ALL of anything but a list of values"));
+        if let ast::Expr::Subquery(query) = right {
+            return self.quantified(left, compared.ok_or_else(refused)?, query, is_all, clause);
+        }
+        let is_membership = compared == Some(if is_all { Operator::NotEq } else { Operator::Eq });
+        let member = |found: Expr| if is_all { Expr::Not(Box::new(found)) } else { found };
+        let value = self.expr(left, clause)?;
+        let elements = match bare(right) {
+            ast::Expr::Array(array) => self.exprs(&array.elem, clause)?,
             _ => {
-                let (value, array) = (self.expr(left, clause)?, self.expr(right, clause)?);
-                self.in_array(value, array)?
+                let array = self.expr(right, clause)?;
+                let array = self.resolve(array, &Type::array_of(value.ty.clone()))?;
+                if is_membership {
+                    return self.in_array(value, array).map(member);
+                }
+                match (self.constant_elements(&array)?, compared) {
+                    (Some(elements), _) => elements,
+                    (None, _) if array.is_null() => return Ok(Typed::null(Type::Bool)?.expr),
+                    (None, Some(operator)) => return self.compare_elements(value, operator, array, is_all),
+                    (None, None) => return Err(refused()),
+                }
             }
         };
-        Ok(if negated { Expr::Not(Box::new(found)) } else { found })
+        if is_membership {
+            return self.in_list(value, elements).map(member);
+        }
+        self.test_each(&value, elements, is_all, |binder, value, element| match compared {
+            Some(operator) => binder.compare(value, operator, element),
+            None => Ok(binder.operator(value, operator, element)?.expr),
+        })
     }
+}
+
+/// The parser reads `LIKE ALL (patterns)` as a call of a function `all`.
+fn under_all(pattern: &ast::Expr) -> Option<&ast::Expr> {
+    let ast::Expr::Function(call) = pattern else { return None };
+    let values = Arguments::of(call).ok().filter(|_| name_parts(&call.name) == ["all"])?.values;
+    <[_; 1]>::try_from(values).ok().map(|[patterns]| patterns)
 }
 
 /// The fields of `(a, b)` or `ROW(a, b)`.

@@ -63,7 +63,7 @@ impl Typed {
         let (arguments, types): (Vec<_>, Vec<_>) = arguments.into_iter().map(|typed| (typed.expr, typed.ty)).unzip();
         let call = Call::new(function, types, result.clone());
         let constants = arguments.iter().map(|argument| Some(ColumnarValue::Scalar(argument.as_literal()?.clone())));
-        match constants.collect::<Option<Vec<_>>>().map(|constants| call.evaluate(&constants)) {
+        match constants.collect::<Option<Vec<_>>>().map(|constants| call.evaluate(&constants, 1)) {
             Some(Ok(ColumnarValue::Scalar(value))) => Self::new(lit(value), result),
             _ => Self::new(call.with(arguments), result),
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, StringBuilder, new_null_array};
 use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{Float32Type, Float64Type, TimestampMicrosecondType, TimestampNanosecondType};
-use icepilot_types::{Numeric, QueryError, SqlState, TextWriter, Type, Zone, member_pairs, parse_column};
+use icepilot_types::{Json, Numeric, QueryError, SqlState, TextWriter, Type, Zone, member_pairs, parse_column};
 
 use super::datetime::shift;
 use super::nested::{child, with_children};
@@ -34,7 +34,10 @@ pub(crate) fn convert(values: &ArrayRef, from: &Type, to: &Type, zone: &Zone) ->
         }
         (Type::Bool, Type::Text) => strict(values, to),
         (_, Type::Text) => to_text(values, zone),
-        (Type::Text, _) => parse_column(&values.as_string::<i32>().iter().collect::<Vec<_>>(), to, zone),
+        (Type::Jsonb, _) if *to != Type::Json => from_jsonb(values, to, zone),
+        (Type::Text | Type::Json | Type::Jsonb, _) => {
+            parse_column(&values.as_string::<i32>().iter().collect::<Vec<_>>(), to, zone)
+        }
         (Type::Float4 | Type::Float8, Type::Numeric(_)) => {
             // PostgreSQL keeps the digits that the float type can be trusted with.
             let decimals = if *from == Type::Float4 { 5 } else { 14 };
@@ -65,6 +68,17 @@ pub(crate) fn convert(values: &ArrayRef, from: &Type, to: &Type, zone: &Zone) ->
         }
         _ => strict(values, to),
     }
+}
+
+/// To a number or a boolean.
+fn from_jsonb(values: &ArrayRef, to: &Type, zone: &Zone) -> Result<ArrayRef, QueryError> {
+    let texts: Vec<_> = values.as_string::<i32>().iter().collect();
+    let wanted = if *to == Type::Bool { "boolean" } else { "number" };
+    if let Some(kind) = texts.iter().flatten().map(|text| Json::kind(text)).find(|kind| *kind != wanted) {
+        return Err(SqlState::InvalidParameterValue.error(format!("cannot cast jsonb {kind} to type {to}")));
+    }
+    let whole = Type::Numeric(Numeric::with_digits(Numeric::MAX_PRECISION, 0));
+    strict(&parse_column(&texts, if to.is_integer() { &whole } else { to }, zone)?, to)
 }
 
 pub(super) fn to_microseconds(values: &ArrayRef, to: &Type) -> Result<ArrayRef, QueryError> {

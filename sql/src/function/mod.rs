@@ -4,12 +4,21 @@
 //! its meaning on DataFusion, and other engines match on [`Function`] to render it or to decline.
 
 mod aggregate;
+mod array;
 mod convert;
 mod datetime;
+mod format;
 mod hash;
+mod json;
+mod math;
 mod nested;
 mod number;
+mod pattern;
+mod rows;
+mod strings;
 mod text;
+mod time;
+mod volatile;
 
 use std::sync::Arc;
 
@@ -27,9 +36,17 @@ use icepilot_types::{QueryError, Type, Zone, struct_array};
 
 use crate::error::ForClient;
 pub(crate) use aggregate::mended;
+pub use array::ArrayFunction;
 pub(crate) use convert::convert;
 pub use datetime::DateField;
+pub use format::FormatFunction;
 pub use hash::HashKey;
+pub use json::JsonFunction;
+pub use math::MathFunction;
+pub use pattern::{Pattern, PatternFunction};
+pub use strings::TextFunction;
+pub use time::TimeFunction;
+pub use volatile::VolatileFunction;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, strum::IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
@@ -121,6 +138,15 @@ pub enum Function {
     /// `value = ANY (array)`
     IsElement,
 
+    Array(ArrayFunction),
+    Format(FormatFunction),
+    Json(JsonFunction),
+    Math(MathFunction),
+    Pattern(PatternFunction, Pattern),
+    Text(TextFunction),
+    Time(TimeFunction),
+    Volatile(VolatileFunction),
+
     /// The `hash` mask. Only guards call it.
     Hash(HashKey),
 }
@@ -136,7 +162,10 @@ pub struct Call {
 
 impl Call {
     pub fn new(function: Function, parameters: Vec<Type>, result: Type) -> Self {
-        let signature = Signature::any(parameters.len(), Volatility::Immutable);
+        let signature = match function {
+            Function::Volatile(_) => Signature::nullary(Volatility::Volatile),
+            _ => Signature::any(parameters.len(), Volatility::Immutable),
+        };
         Self { function, parameters, result, signature }
     }
 
@@ -144,11 +173,28 @@ impl Call {
         udf.inner().downcast_ref()
     }
 
+    /// Whether it fails on values that queries test for first, as in `n <> 0 AND 1 / n > 0`.
+    pub(crate) fn is_partial(&self) -> bool {
+        use Function as F;
+        match &self.function {
+            F::Convert(_) => matches!(self.parameters[0], Type::Text | Type::Jsonb),
+            F::Sqrt | F::Ln | F::Log | F::MakeDate => true,
+            F::Format(function) => matches!(function, FormatFunction::Parse(_)),
+            F::Json(function) => *function == JsonFunction::ArrayLength,
+            F::Math(function) => {
+                matches!(function, MathFunction::Asin | MathFunction::Acos | MathFunction::WidthBucket)
+            }
+            F::Text(function) => matches!(function, TextFunction::Chr | TextFunction::Decode),
+            F::Time(function) => matches!(function, TimeFunction::Divide | TimeFunction::MakeTime),
+            _ => false,
+        }
+    }
+
     pub fn with(self, arguments: Vec<Expr>) -> Expr {
         ScalarUDF::new_from_impl(self).call(arguments)
     }
 
-    pub(crate) fn evaluate(&self, arguments: &[ColumnarValue]) -> Result<ColumnarValue, QueryError> {
+    pub(crate) fn evaluate(&self, arguments: &[ColumnarValue], rows: usize) -> Result<ColumnarValue, QueryError> {
         use Function as F;
         let arrays = || ColumnarValue::values_to_arrays(arguments).for_client();
         let values = match &self.function {
@@ -204,6 +250,14 @@ impl Call {
             F::MapValues => nested::map_side(&arrays()?[0], 1)?,
             F::Cardinality => nested::cardinality(&arrays()?[0]),
             F::IsElement => nested::is_element(&arrays()?)?,
+            F::Array(function) => array::evaluate(*function, &arrays()?)?,
+            F::Format(function) => format::evaluate(function, self, &arrays()?)?,
+            F::Json(function) => json::evaluate(function, self, &arrays()?)?,
+            F::Math(function) => math::evaluate(*function, self, &arrays()?)?,
+            F::Pattern(function, pattern) => pattern.evaluate(*function, &arrays()?)?,
+            F::Text(function) => strings::evaluate(*function, self, &arrays()?)?,
+            F::Time(function) => time::evaluate(*function, self, &arrays()?)?,
+            F::Volatile(function) => return Ok(ColumnarValue::Array(volatile::evaluate(*function, rows))),
             F::Hash(key) => key.hash(&arrays()?[0], &self.result)?,
         };
         if arguments.iter().all(|argument| matches!(argument, ColumnarValue::Scalar(_))) {
@@ -260,12 +314,12 @@ impl ScalarUDFImpl for Call {
         };
         let arguments: Vec<_> =
             invocation.args.into_iter().zip(&self.parameters).map(typed).collect::<Result<_, _>>()?;
-        self.evaluate(&arguments).map_err(|error| DataFusionError::External(Box::new(error)))
+        self.evaluate(&arguments, invocation.number_rows).map_err(|error| DataFusionError::External(Box::new(error)))
     }
 
     /// `coalesce` must not evaluate arguments that it doesn't need, and in DataFusion only `CASE` is lazy.
     fn simplify(&self, mut arguments: Vec<Expr>, _: &SimplifyContext) -> Result<ExprSimplifyResult, DataFusionError> {
-        if self.function != Function::Coalesce {
+        if self.function != Function::Coalesce || arguments.iter().any(Expr::is_volatile) {
             return Ok(ExprSimplifyResult::Original(arguments));
         }
         let last = arguments.pop().map(Box::new);

@@ -39,7 +39,40 @@ pub(super) fn binary(call: &Call, arguments: &[ColumnarValue]) -> Result<ArrayRe
         }
         _ => numeric::div(left, right),
     };
-    declared(values, &call.result)
+    let values = declared(values, &call.result)?;
+    if call.result.is_float() {
+        check_floats(&call.function, arguments, &values)?;
+    }
+    Ok(values)
+}
+
+/// Fails on an infinity or a zero that only the limits of a float explain.
+pub(super) fn check_range(result: f64, must_be_finite: bool, must_not_be_zero: bool) -> Result<f64, QueryError> {
+    match result {
+        _ if result.is_infinite() && must_be_finite => {
+            Err(SqlState::NumericValueOutOfRange.error("value out of range: overflow"))
+        }
+        0.0 if must_not_be_zero => Err(SqlState::NumericValueOutOfRange.error("value out of range: underflow")),
+        _ => Ok(result),
+    }
+}
+
+fn check_floats(function: &Function, arguments: &[ColumnarValue], results: &ArrayRef) -> Result<(), QueryError> {
+    let doubles = |values: &ArrayRef| {
+        cast(values, &DataType::Float64).map(|values| values.as_primitive::<Float64Type>().clone()).for_client()
+    };
+    let (results, can_underflow) = (doubles(results)?, matches!(function, Function::Multiply | Function::Divide));
+    let is_suspect = |result: f64| result.is_infinite() | (can_underflow & (result == 0.0));
+    // Without an early exit, the common case is a vectorized pass.
+    if results.values().iter().filter(|result| is_suspect(**result)).count() == 0 {
+        return Ok(());
+    }
+    let arrays = ColumnarValue::values_to_arrays(arguments).for_client()?;
+    let (left, right) = (doubles(&arrays[0])?, doubles(&arrays[1])?);
+    results.iter().zip(left.values().iter().zip(right.values())).try_for_each(|(result, (a, b))| {
+        let are_finite = a.is_finite() && b.is_finite();
+        check_range(result.unwrap_or(1.0), are_finite, can_underflow && are_finite && *a != 0.0 && *b != 0.0).map(drop)
+    })
 }
 
 pub(super) fn unary(call: &Call, values: &ArrayRef) -> Result<ArrayRef, QueryError> {
@@ -74,7 +107,8 @@ pub(super) fn power(arguments: &[ArrayRef]) -> Result<ArrayRef, QueryError> {
         } else if base < 0.0 && exponent.is_finite() && exponent.fract() != 0.0 {
             undefined("a negative number raised to a non-integer power yields a complex result")
         } else {
-            Ok(Some(base.powf(exponent)))
+            let are_finite = base.is_finite() && exponent.is_finite();
+            check_range(base.powf(exponent), are_finite, are_finite && base != 0.0).map(Some)
         }
     };
     Ok(Arc::new(bases.iter().zip(exponents).map(raise).collect::<Result<Float64Array, _>>()?))
@@ -93,7 +127,7 @@ fn of_double(function: &Function, value: f64) -> Result<f64, QueryError> {
         Function::Sqrt => value.sqrt(),
         Function::Ln => value.ln(),
         Function::Log => value.log10(),
-        Function::Exp => value.exp(),
+        Function::Exp => check_range(value.exp(), value.is_finite(), value.is_finite())?,
         Function::Abs => value.abs(),
         Function::Round => value.round_ties_even(),
         Function::Trunc => value.trunc(),
@@ -144,7 +178,7 @@ fn divide_numeric(arguments: &[ArrayRef], shift: u8) -> Result<ArrayRef, ArrowEr
 }
 
 /// Rounds halves away from zero.
-fn divide_rounded(dividend: i128, divisor: i128) -> i128 {
+pub(super) fn divide_rounded(dividend: i128, divisor: i128) -> i128 {
     let rounds_up = (dividend % divisor).unsigned_abs() * 2 >= divisor.unsigned_abs();
     dividend / divisor + if rounds_up { dividend.signum() * divisor.signum() } else { 0 }
 }

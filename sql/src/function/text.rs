@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, StringArray};
-use arrow::datatypes::Int32Type;
 use icepilot_types::{QueryError, SqlState};
 
-/// These keep one batch of results within the 2 GiB of an Arrow array.
+use super::rows::{MAX_GROWTH_BYTES, Row, Rows};
+
+/// Keeps one batch of results within the 2 GiB of an Arrow array.
 const MAX_PADDED_CHARACTERS: i32 = 10_000;
-const MAX_GROWTH_BYTES: usize = 200_000;
 
 pub(super) fn map(texts: &ArrayRef, change: impl Fn(&str) -> String) -> ArrayRef {
     Arc::new(texts.as_string::<i32>().iter().map(|text| text.map(&change)).collect::<StringArray>())
@@ -91,29 +91,10 @@ fn offset(text: &str, characters: i64) -> usize {
     text.char_indices().nth(characters.max(0) as usize).map_or(text.len(), |(at, _)| at)
 }
 
-#[derive(Clone, Copy)]
-struct Row<'a> {
-    arguments: &'a [ArrayRef],
-    index: usize,
-}
-
-impl<'a> Row<'a> {
-    fn text(self, argument: usize) -> &'a str {
-        self.arguments[argument].as_string::<i32>().value(self.index)
-    }
-
-    fn integer(self, argument: usize) -> i32 {
-        self.arguments[argument].as_primitive::<Int32Type>().value(self.index)
-    }
-}
-
 /// Applies `compute` to each row that has no NULL argument.
 fn rows<'a, T: AsRef<str>>(
     arguments: &'a [ArrayRef],
     compute: impl Fn(Row<'a>) -> Result<T, QueryError>,
 ) -> Result<ArrayRef, QueryError> {
-    let is_complete = |index: usize| arguments.iter().all(|argument| argument.is_valid(index));
-    let results =
-        (0..arguments[0].len()).map(|index| is_complete(index).then(|| compute(Row { arguments, index })).transpose());
-    Ok(Arc::new(results.collect::<Result<StringArray, _>>()?))
+    Rows::strict(arguments).texts(|row| compute(row).map(Some))
 }

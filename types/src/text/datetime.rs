@@ -266,21 +266,25 @@ fn time_from(hours: &str, minutes: &str, seconds: &str) -> Result<i64, Fault> {
 }
 
 /// The common entries of PostgreSQL's default abbreviations, which are fixed offsets.
-fn abbreviation_hours(abbreviation: &str) -> Option<i64> {
+pub(super) fn abbreviation_hours(abbreviation: &str) -> Option<i64> {
     Some(match abbreviation {
         "hst" => -10,
+        "akst" => -9,
         "pst" => -8,
         "pdt" | "mst" => -7,
         "mdt" | "cst" => -6,
         "cdt" | "est" => -5,
         "edt" => -4,
         "z" | "zulu" | "utc" | "gmt" | "wet" => 0,
-        "bst" | "cet" => 1,
+        "bst" | "cet" | "met" => 1,
         "cest" | "eet" => 2,
-        "eest" => 3,
+        "eest" | "msk" => 3,
+        "hkt" => 8,
         "jst" | "kst" => 9,
         "aest" => 10,
         "aedt" => 11,
+        "nzst" => 12,
+        "nzdt" => 13,
         _ => return None,
     })
 }

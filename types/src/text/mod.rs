@@ -23,6 +23,7 @@ use arrow::datatypes::{
     Time64MicrosecondType, TimestampMicrosecondType,
 };
 
+pub use self::json::Json;
 pub use self::writer::TextWriter;
 pub use self::zone::Zone;
 use crate::{QueryError, SqlState, Type};
@@ -54,6 +55,8 @@ pub fn parse_column(texts: &[Option<&str>], ty: &Type, zone: &Zone) -> Result<Ar
         Type::Float4 => primitives::<Float32Type>(texts, ty, |text| float::parse(text, ty))?,
         Type::Float8 => primitives::<Float64Type>(texts, ty, |text| float::parse(text, ty))?,
         Type::Text => Arc::new(texts.iter().collect::<StringArray>()),
+        Type::Json => Arc::new(each::<_, StringArray>(texts, |text| json::check(text).map(|_| text.to_owned()))?),
+        Type::Jsonb => Arc::new(each::<_, StringArray>(texts, json::normalize)?),
         Type::Bytea => Arc::new(each::<_, BinaryArray>(texts, bytes::parse_bytea)?),
         Type::Uuid => {
             let uuids: Vec<_> = each(texts, bytes::parse_uuid)?;

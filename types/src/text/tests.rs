@@ -93,7 +93,7 @@ fn instants_follow_the_zone() {
         ],
     );
     assert!(Zone::parse("etc/utc").unwrap().is_utc());
-    assert!(Zone::parse("+02:00").is_err());
+    assert_eq!(Zone::parse("+02:00").unwrap().to_local(0), Some(-7_200_000_000));
 }
 
 #[test]
@@ -119,7 +119,10 @@ fn intervals() {
 
 #[test]
 fn arrays() {
-    check(Type::array_of(Type::Int4), &[("{ 1, null ,3}", "{1,NULL,3}"), ("{}", "{}"), ("{1,}", "22P02"), ("1", "22P02")]);
+    check(
+        Type::array_of(Type::Int4),
+        &[("{ 1, null ,3}", "{1,NULL,3}"), ("{}", "{}"), ("{1,}", "22P02"), ("1", "22P02")],
+    );
     check(Type::array_of(Type::Int4), &[("{{1}}", "0A000")]);
     check(Type::array_of(Type::Text), &[(r#"{a b ,"","NULL","q\"\\",é}"#, r#"{"a b","","NULL","q\"\\",é}"#)]);
     check(Type::array_of(NUMERIC), &[("{100,0.25,NULL}", "{100.00,0.25,NULL}")]);

@@ -62,6 +62,11 @@ impl<'a> TextWriter<'a> {
         }))
     }
 
+    /// Writes values as `to_json` does.
+    pub fn json(values: &'a dyn Array, zone: &Zone) -> Result<Self, QueryError> {
+        json::writer(values, zone).map(Self)
+    }
+
     /// Appends the value at `row`, which must not be null.
     pub fn write(&self, row: usize, out: &mut Vec<u8>) {
         (self.0)(row, out);

@@ -1,4 +1,4 @@
-//! Time zones, by IANA name.
+//! Time zones, by IANA name or by a fixed offset.
 
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
@@ -7,6 +7,8 @@ use arrow::array::timezone::Tz;
 use chrono::{DateTime, Offset, TimeZone};
 
 use super::calendar::{CivilDate, MICROS_PER_SECOND, SECONDS_PER_DAY, is_leap};
+use super::datetime::abbreviation_hours;
+use super::{is_digits, split_sign};
 use crate::{QueryError, SqlState};
 
 /// The last year for which `Tz` lists changes of daylight saving time.
@@ -21,7 +23,30 @@ pub struct Zone {
 }
 
 impl Zone {
+    /// As the setting `TimeZone` reads it: a plain number is hours east of Greenwich.
     pub fn parse(name: &str) -> Result<Self, QueryError> {
+        match name.parse::<f64>() {
+            Ok(hours) if (hours * 60.0).fract() == 0.0 => Self::east((hours * 60.0) as i64),
+            _ => Self::by_name(name),
+        }
+    }
+
+    /// As `AT TIME ZONE` reads it: first as an abbreviation, which has no summer time.
+    pub fn parse_abbreviated(name: &str) -> Result<Self, QueryError> {
+        match abbreviation_hours(&name.to_ascii_lowercase()) {
+            Some(0) => Ok(Self::default()),
+            Some(hours) => Self::east(hours * 60),
+            None => Self::by_name(name),
+        }
+    }
+
+    pub fn east(minutes: i64) -> Result<Self, QueryError> {
+        let (hours, rest) = (minutes.unsigned_abs() / 60, minutes.unsigned_abs() % 60);
+        let offset = if rest == 0 { format!("{hours:02}") } else { format!("{hours:02}:{rest:02}") };
+        Self::by_name(&if minutes < 0 { format!("<-{offset}>+{offset}") } else { format!("<+{offset}>-{offset}") })
+    }
+
+    fn by_name(name: &str) -> Result<Self, QueryError> {
         if ["utc", "gmt", "etc/utc", "etc/gmt"].iter().any(|utc| name.eq_ignore_ascii_case(utc)) {
             return Ok(Self::default());
         }
@@ -30,6 +55,9 @@ impl Zone {
         let spellings = [name.to_owned(), capitalize(name), name.to_ascii_uppercase()];
         match spellings.into_iter().find_map(|name| name.parse().ok().map(|rules| (name.into(), rules))) {
             Some(named) if is_name => Ok(Self { named: Some(named) }),
+            _ if let Some(rules) = posix_rules(name) => {
+                Ok(Self { named: Some((name.to_ascii_uppercase().into(), rules)) })
+            }
             _ => Err(SqlState::InvalidParameterValue
                 .error(format!("time zone \"{name}\" not recognized"))
                 .with_hint("Use an IANA name, such as \"Europe/Paris\" or \"UTC\".")),
@@ -66,6 +94,19 @@ impl Zone {
         DateTime::from_timestamp(within_listed_years(utc_seconds), 0)
             .map_or(0, |instant| rules.offset_from_utc_datetime(&instant.naive_utc()).fix().local_minus_utc().into())
     }
+}
+
+/// A POSIX zone without summer time, such as `UTC+3`, `<+03>-3` or `-05:30`. Its offset is west of Greenwich.
+fn posix_rules(name: &str) -> Option<Tz> {
+    let offset = match name.strip_prefix('<') {
+        Some(quoted) => quoted.split_once('>')?.1,
+        None => name.trim_start_matches(|letter: char| letter.is_ascii_alphabetic()),
+    };
+    let (is_east, offset) = split_sign(offset);
+    let (hours, minutes) = offset.split_once(':').unwrap_or((offset, "0"));
+    let [hours, minutes] =
+        [hours, minutes].map(|digits| digits.parse::<u8>().ok().filter(|&part| is_digits(digits) && part < 60));
+    format!("{}{:02}:{:02}", if is_east { '+' } else { '-' }, hours?, minutes?).parse().ok()
 }
 
 /// PostgreSQL applies a zone's last rule forever, so a later year goes by a listed one with the same calendar.

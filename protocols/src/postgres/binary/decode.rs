@@ -73,7 +73,9 @@ pub fn decode_column(values: &[Option<&[u8]>], ty: &Type, zone: &Zone) -> Result
                 decode_column(&elements, element, zone)?,
             )?
         }
-        Type::Text | Type::Array(_) | Type::Struct(_) | Type::Map(..) => parse_column(&each(values, utf8)?, ty, zone)?,
+        Type::Text | Type::Json | Type::Jsonb | Type::Array(_) | Type::Struct(_) | Type::Map(..) => {
+            parse_column(&each(values, utf8)?, ty, zone)?
+        }
     })
 }
 

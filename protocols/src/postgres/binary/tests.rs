@@ -36,7 +36,9 @@ fn random_text(ty: &Type, rng: &mut StdRng) -> String {
             });
             format!("{{{}}}", elements.collect::<Vec<_>>().join(","))
         }
-        Type::Struct(_) | Type::Map(..) => unreachable!("{ty} has no binary format of its own"),
+        Type::Json | Type::Jsonb | Type::Struct(_) | Type::Map(..) => {
+            unreachable!("{ty} has no binary format of its own")
+        }
     }
 }
 

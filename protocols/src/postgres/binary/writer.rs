@@ -32,7 +32,7 @@ impl<'a> BinaryWriter<'a> {
             }
             Type::Float4 => primitive::<Float32Type>(values, |value, out| out.put_f32(value)),
             Type::Float8 => primitive::<Float64Type>(values, |value, out| out.put_f64(value)),
-            Type::Text => {
+            Type::Text | Type::Json | Type::Jsonb => {
                 let values = values.as_string::<i32>();
                 Box::new(|row, out| out.extend_from_slice(values.value(row).as_bytes()))
             }

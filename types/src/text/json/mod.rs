@@ -2,8 +2,10 @@
 //!
 //! Scalars within are spelled as by <https://www.postgresql.org/docs/15/functions-json.html>'s `to_json`.
 
+mod document;
 mod read;
 mod write;
 
+pub use document::{Json, check, normalize};
 pub use read::{parse, split_scalars};
 pub use write::writer;

@@ -4,12 +4,14 @@
 
 mod datafusion;
 mod duckdb;
+mod split;
 
 use icepilot_lake::Scan;
 use icepilot_router::Ineligible;
 
 pub use datafusion::DataFusion;
 pub use duckdb::{DuckDb, LoadError};
+pub use split::Split;
 
 /// What an engine in this process may use.
 #[derive(Clone, Debug)]

@@ -3,29 +3,48 @@
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::Expr;
 use icepilot_sql::{Call, DateField, Function, HashKey};
-use icepilot_types::{Numeric, Type, member_pairs};
+use icepilot_types::{Numeric, Type};
 
+use super::convert::convert;
+use super::divide::{NARROW_PRECISION, divide};
 use super::literal::{cast, check_type, quoted};
-use super::{Renderer, Secrets, Sql, each, no_rendering};
+use super::zone::{Shift, shift};
+use super::{Renderer, Secrets, Sql, array, checked, each, math, no_rendering, pattern, strict, text, time};
 use crate::duckdb::errors::{
-    DIVISION_BY_ZERO, NEGATIVE_ROOT, NOT_AN_INTEGER, Raised, UNDEFINED_LOGARITHM, UNDEFINED_POWER,
+    NEGATIVE_LENGTH, NEGATIVE_ROOT, TIME_OUT_OF_RANGE, TOO_LONG, UNDEFINED_LOGARITHM, UNDEFINED_POWER, ZERO_POSITION,
 };
 
-const LOWERCASE: &str = "abcdefghijklmnopqrstuvwxyz";
-const UPPERCASE: &str = "ABCDEFGHIJKLMNOPQRSTUVWXYZ";
-/// Up to this precision DuckDB keeps a decimal in 64 bits, and fails rather than widen a product past it.
-const NARROW_PRECISION: u8 = 18;
-/// Each decimal of a divisor takes a digit from the 128 bits that hold the dividend.
-const MAX_DIVISOR_SCALE: u8 = 8;
+pub(super) const LOWERCASE: &str = "abcdefghijklmnopqrstuvwxyz";
+pub(super) const UPPERCASE: &str = "ABCDEFGHIJKLMNOPQRSTUVWXYZ";
 /// In the epoch of an interval, its year has 360 days and PostgreSQL's has 365.25.
 const YEAR_BEYOND_360_DAYS_MICROS: i64 = 453_600_000_000;
+/// PostgreSQL rounds seconds to microseconds after it has moved to its own epoch.
+const YEAR_2000: i64 = 946_684_800;
+
+/// Those of a call, as bound and as rendered.
+pub(super) struct Arguments<'a> {
+    pub exprs: &'a [Expr],
+    pub sql: Vec<String>,
+}
+
+impl Arguments<'_> {
+    /// Empty where there are fewer.
+    pub fn first(&self) -> [&str; 4] {
+        [0, 1, 2, 3].map(|position| self.sql.get(position).map_or("", String::as_str))
+    }
+
+    /// If it is a constant, and not NULL.
+    pub fn text(&self, position: usize) -> Option<&str> {
+        self.exprs.get(position)?.as_literal()?.try_as_str()?
+    }
+}
 
 impl Renderer<'_> {
     pub(super) fn call(&self, call: &Call, arguments: &[Expr]) -> Sql {
         use Function as F;
         call.parameters.iter().chain([&call.result]).try_for_each(check_type)?;
         let rendered = each(arguments, |argument| self.expr(argument))?;
-        let (a, b) = (&rendered[0], &rendered[rendered.len().min(2) - 1]);
+        let [a, b, c] = &[0, 1, 2].map(|position| rendered.get(position).cloned().unwrap_or_default());
         let name: &str = (&call.function).into();
         let plain = |name: &str| format!("{name}({})", rendered.join(", "));
         let constant = |position: usize| arguments.get(position).and_then(Expr::as_literal);
@@ -37,9 +56,21 @@ impl Renderer<'_> {
             constant(position).and_then(|text| text.try_as_str()?).is_some_and(|text| !text.is_empty())
         };
         let declined = || Err(no_rendering(format_args!("{name} with these arguments")));
+        let given = Arguments { exprs: arguments, sql: rendered.clone() };
+        let family = |sql: Option<String>| sql.map_or_else(declined, Ok);
         let sql = match (&call.function, &call.parameters[..]) {
             (F::Fence, _) => return Ok(a.clone()),
-            (F::Convert(_), types) => convert(a, &types[0], &call.result)?,
+            (F::Convert(zone), types) => convert(a, &types[0], &call.result, zone)?,
+            (function @ (F::Add | F::Subtract | F::Multiply), _) if call.result.is_float() => {
+                let operator = if *function == F::Add {
+                    '+'
+                } else if *function == F::Subtract {
+                    '-'
+                } else {
+                    '*'
+                };
+                math::in_range(function, a, b, |a, b| format!("{a} {operator} {b}"))
+            }
             (F::Add | F::AddDays | F::AddInterval, _) => format!("{a} + {b}"),
             (F::Subtract | F::DaysBetween, _) => format!("{a} - {b}"),
             (F::Multiply, [Type::Numeric(x), Type::Numeric(y)]) if x.precision + y.precision > NARROW_PRECISION => {
@@ -49,15 +80,16 @@ impl Renderer<'_> {
                 )
             }
             (F::Multiply | F::ScaleInterval, _) => format!("{a} * {b}"),
-            (F::Divide, [_, Type::Numeric(divisor)]) if divisor.scale > MAX_DIVISOR_SCALE => return declined(),
             (F::Divide | F::Modulo, _) => divide(call, a, b, constant(1)),
             (F::Negate, _) => format!("- {a}"),
             (F::Round, [Type::Float8]) => format!("round_even({a}, 0)"),
-            (F::Abs | F::Round | F::Trunc | F::Ceil | F::Floor | F::Exp, _) => plain(name),
+            (F::Abs | F::Round | F::Trunc | F::Ceil | F::Floor, _) => plain(name),
+            (F::Exp, _) => math::in_range(&F::Exp, "CAST(1 AS double)", a, |_, power| format!("exp({power})")),
             (F::Sqrt, _) => checked(&format!("{a} < 0"), NEGATIVE_ROOT, &plain(name)),
             (F::Ln | F::Log, _) => checked(&format!("{a} <= 0"), UNDEFINED_LOGARITHM, &plain(name)),
             (F::Power, _) => {
-                checked(&format!("{a} = 0 AND {b} < 0 OR {a} < 0 AND {b} <> trunc({b})"), UNDEFINED_POWER, &plain(name))
+                let power = math::in_range(&F::Power, a, b, |a, b| format!("power({a}, {b})"));
+                checked(&format!("{a} = 0 AND {b} < 0 OR {a} < 0 AND {b} <> trunc({b})"), UNDEFINED_POWER, &power)
             }
             (F::CanonicalFloat, _) => format!("{a} + {}", cast("0", &call.result)),
 
@@ -74,10 +106,17 @@ impl Renderer<'_> {
             (F::Extract(field), _) => format!("date_part('{}', {a})", <&str>::from(field)),
             (F::DateTrunc(field), _) => format!("date_trunc('{}', {a})", <&str>::from(field)),
             (F::ToLocal(zone) | F::ToUtc(zone), _) if zone.is_utc() => a.clone(),
-            // Its rules for zones come from another database than ours.
-            (F::ToLocal(zone) | F::ToUtc(zone), _) => {
-                return Err(no_rendering(format_args!("time zone {}", zone.name())));
+            (F::ToLocal(zone), _) => shift(a, zone, Shift::ToLocal),
+            (F::ToUtc(zone), _) => shift(a, zone, Shift::ToUtc),
+            (F::MakeDate, _) => {
+                let date = format!("make_date({a} + CAST({a} < 0 AS integer), {b}, {c})");
+                strict(&rendered, &checked(&format!("{a} = 0"), TIME_OUT_OF_RANGE, &date))
             }
+            (F::FromEpoch, _) => checked(
+                &format!("{a} < -210866803200 OR {a} >= 9.2e12"),
+                TIME_OUT_OF_RANGE,
+                &format!("make_timestamp(CAST(({a} - {YEAR_2000}) * 1e6 AS bigint) + {YEAR_2000}000000)"),
+            ),
 
             (F::ToMicroseconds, [Type::Timestamp]) => {
                 format!("make_timestamp(epoch_ns({a}) // 1000 - CAST(epoch_ns({a}) % 1000 < 0 AS bigint))")
@@ -97,17 +136,33 @@ impl Renderer<'_> {
                         length.saturating_add(start.min(1).saturating_sub(1)).max(0)
                     )
                 }
-                _ => return declined(),
+                _ if arguments.len() == 2 => format!("substring({a}, {})", at_least(b, 1)),
+                _ => {
+                    let length = format!("greatest(CAST({c} AS bigint) + least({b}, 1) - 1, 0)");
+                    let part = format!("substring({a}, greatest({b}, 1), {length})");
+                    strict(&rendered, &checked(&format!("{c} < 0"), NEGATIVE_LENGTH, &part))
+                }
             },
             (F::SplitPart, _) if is_filled(1) && integer(2).is_some_and(|position| position != 0) => plain(name),
             (F::Lpad | F::Rpad, _) if is_filled(2) && matches!(integer(1), Some(0..=10_000)) => plain(name),
+            (F::SplitPart, _) => {
+                let part = format!("CASE WHEN {b} <> '' THEN {} WHEN {c} IN (1, -1) THEN {a} ELSE '' END", plain(name));
+                strict(&rendered, &checked(&format!("{c} = 0"), ZERO_POSITION, &part))
+            }
+            (F::Lpad | F::Rpad, _) => {
+                let length = format!("greatest({b}, 0)");
+                let padded = format!("CASE WHEN {c} = '' THEN left({a}, {length}) ELSE {name}({a}, {length}, {c}) END");
+                strict(&rendered, &checked(&format!("{b} > 10000"), TOO_LONG, &padded))
+            }
+            (F::Repeat, _) => {
+                checked(&format!("strlen({a}) * (CAST({b} AS bigint) - 1) > 200000"), TOO_LONG, &plain(name))
+            }
+            // Its own keeps combining marks with their letters.
+            (F::Reverse, _) => format!("array_to_string(list_reverse(string_split({a}, '')), '')"),
             (F::Length | F::OctetLength | F::Left | F::Right | F::Ltrim | F::Rtrim | F::Strpos, _) => plain(name),
             (F::Replace | F::Translate | F::StartsWith | F::Md5 | F::Coalesce | F::Greatest | F::Least, _) => {
                 plain(name)
             }
-            // Its `reverse` keeps combining marks with their letters.
-            (F::SplitPart | F::Lpad | F::Rpad | F::Reverse, _) => return declined(),
-            (F::Repeat | F::MakeDate | F::FromEpoch, _) => return declined(),
 
             (F::Element, _) => format!("CASE WHEN {b} > 0 THEN list_extract({a}, {b}) END"),
             (F::MakeArray, _) => plain("list_value"),
@@ -124,6 +179,16 @@ impl Renderer<'_> {
                  WHEN len({b}) = 0 OR {a} IS NOT NULL AND len({b}) = list_count({b}) THEN false END"
             ),
             (F::Hash(key), _) => self.hash(key, a, &call.result),
+
+            (F::Pattern(function, regex), _) => family(pattern::render(*function, regex, &given))?,
+            (F::Array(function), _) => family(array::render(*function, &given))?,
+            (F::Math(function), _) => family(math::render(*function, call, &given))?,
+            (F::Text(function), _) => family(text::render(*function, call, &given))?,
+            (F::Time(function), _) => family(time::render(*function, &given))?,
+            (F::Format(function), _) => family(time::format(function, call, &given))?,
+            (F::Json(_), _) => return Err(no_rendering("JSON")),
+            // Checks repeat their operands, and each repetition would have a value of its own.
+            (F::Volatile(_), _) => return Err(no_rendering("a volatile function")),
         };
         Ok(cast(&sql, &call.result))
     }
@@ -142,94 +207,13 @@ impl Renderer<'_> {
     }
 }
 
-/// What to give DuckDB's own cast, so that it gives PostgreSQL's result.
-fn convert(value: &str, from: &Type, to: &Type) -> Sql {
-    Ok(match (from, to) {
-        _ if from == to => value.into(),
-        (Type::Array(from), Type::Array(to)) => {
-            format!("list_transform({value}, lambda element: {})", cast(&convert("element", from, to)?, to))
-        }
-        // Its own cast pairs members by other rules.
-        (Type::Struct(old), Type::Struct(new)) if let Some(positions) = member_pairs(old, new) => {
-            let members = each(&positions.into_iter().zip(new).collect::<Vec<_>>(), |(position, (_, to))| {
-                let Some((name, from)) = position.map(|position| &old[position]) else { return Ok(cast("NULL", to)) };
-                Ok(cast(&convert(&member("element", name), from, to)?, to))
-            });
-            let row = cast(&format!("row({})", members?.join(", ")), to);
-            // The list of one gives the value a name, so that its text isn't repeated for each member.
-            format!("list_transform([{value}], lambda element: CASE WHEN element IS NOT NULL THEN {row} END)[1]")
-        }
-        (Type::Float4 | Type::Float8, Type::Numeric(_)) => {
-            format!("printf('%.{}e', {})", if *from == Type::Float4 { 5 } else { 14 }, cast(value, &Type::Float8))
-        }
-        // Without room before the point it leaves out the leading zero.
-        (Type::Numeric(numeric), Type::Text) => {
-            cast(value, &Type::Numeric(Numeric::with_digits(numeric.digits() + 1, numeric.scale)))
-        }
-        (Type::Int2 | Type::Int4 | Type::Int8 | Type::Bool | Type::Time, Type::Text) => value.into(),
-        (Type::Date | Type::Timestamp, Type::Text) => {
-            format!("regexp_replace({}, ' [(]BC[)](.*)', '\\1 BC')", cast(value, &Type::Text))
-        }
-        // Its own cast also takes fractions, exponents and hexadecimal.
-        (Type::Text, _) if to.is_integer() => checked(
-            &format!("NOT regexp_full_match({value}, '[[:space:]]*[+-]?[0-9]+[[:space:]]*')"),
-            NOT_AN_INTEGER,
-            &format!("regexp_extract({value}, '-?[0-9]+')"),
-        ),
-        (Type::Text | Type::Struct(_) | Type::Map(..) | Type::Timestamptz, _) | (_, Type::Text | Type::Timestamptz) => {
-            return Err(no_rendering(format_args!("the cast from {from} to {to}")));
-        }
-        _ => value.into(),
-    })
-}
-
-fn member(row: &str, name: &str) -> String {
+pub(super) fn member(row: &str, name: &str) -> String {
     format!("struct_extract({row}, {})", quoted(name))
 }
 
-fn divide(call: &Call, a: &str, b: &str, divisor: Option<&ScalarValue>) -> String {
-    let result = match (&call.parameters[..], &call.result) {
-        _ if call.function == Function::Modulo => format!("{a} % {b}"),
-        // It divides decimals as floats, so the unscaled integers are divided instead.
-        ([Type::Numeric(x), Type::Numeric(y)], Type::Numeric(quotient)) => {
-            let shift = usize::from(quotient.scale + y.scale - x.scale);
-            let (n, d) =
-                (format!("({} * CAST('1{}' AS hugeint))", unscaled(a, *x), "0".repeat(shift)), unscaled(b, *y));
-            let unit =
-                cast(&format!("'1e-{}'", quotient.scale), &Type::Numeric(Numeric::with_digits(1, quotient.scale)));
-            format!("CAST(({n} + sign({a}) * (abs({d}) // 2)) // {d} AS decimal(38, 0)) * {unit}")
-        }
-        (_, ty) if ty.is_float() => format!("{a} / {b}"),
-        _ => format!("{a} // {b}"),
-    };
-    let is_nonzero = |value: &ScalarValue| {
-        let as_float = value.cast_to(&Type::Float8.to_arrow());
-        matches!(as_float, Ok(ScalarValue::Float64(Some(number))) if number != 0.0)
-    };
-    match (divisor.is_some_and(is_nonzero), call.result.is_float()) {
-        (true, _) => result,
-        (false, true) => checked(&format!("{b} = 0 AND NOT isnan({a})"), DIVISION_BY_ZERO, &result),
-        (false, false) => checked(&format!("{b} = 0 AND {a} IS NOT NULL"), DIVISION_BY_ZERO, &result),
-    }
-}
-
-fn unscaled(value: &str, numeric: Numeric) -> String {
-    let digits = match numeric.scale {
-        0 => value.into(),
-        scale if numeric.precision + scale < Numeric::MAX_PRECISION => {
-            format!(
-                "{value} * CAST('1{}' AS decimal({}, 0))",
-                "0".repeat(scale.into()),
-                (scale + 1).max(NARROW_PRECISION + 1)
-            )
-        }
-        _ => format!("replace({}, '.', '')", cast(value, &Type::Text)),
-    };
-    format!("CAST({digits} AS hugeint)")
-}
-
-fn checked(condition: &str, error: Raised, result: &str) -> String {
-    format!("CASE WHEN {condition} THEN error('{}') ELSE {result} END", error.1)
+/// Unlike `greatest`, it keeps a NULL.
+fn at_least(value: &str, least: i32) -> String {
+    format!("CASE WHEN {value} < {least} THEN {least} ELSE {value} END")
 }
 
 /// Its own function is faster, but right only for text that is all ASCII.

@@ -9,6 +9,7 @@ use icepilot_sql::Call;
 use icepilot_types::Type;
 
 use super::literal::{cast, literal};
+use super::rows::check_finite;
 use super::{Renderer, Sql, each, no_rendering};
 
 /// Checks repeat their operands, so nested ones can grow exponentially.
@@ -48,9 +49,11 @@ impl Renderer<'_> {
                 )
             }
             Expr::Exists(exists) => {
+                check_finite(&exists.subquery.subquery)?;
                 format!("({}EXISTS ({}))", not(exists.negated), self.query(&exists.subquery.subquery)?)
             }
             Expr::ScalarSubquery(subquery) => format!("({})", self.query(&subquery.subquery)?),
+            Expr::ScalarFunction(function) if function.name() == "generate_series" => self.series(&function.args)?,
             Expr::ScalarFunction(function) => {
                 let call = Call::of(&function.func).ok_or_else(|| no_rendering(function.name()))?;
                 let sql = self.call(call, &function.args)?;
@@ -117,13 +120,13 @@ impl Renderer<'_> {
     }
 
     fn window(&self, WindowFunction { fun, params }: &WindowFunction) -> Sql {
-        let bound = |bound: &WindowFrameBound| {
+        let bound = |bound: &WindowFrameBound| -> Sql {
             let (rows, side) = match bound {
-                WindowFrameBound::CurrentRow => return "CURRENT ROW".into(),
+                WindowFrameBound::CurrentRow => return Ok("CURRENT ROW".into()),
                 WindowFrameBound::Preceding(rows) => (rows, "PRECEDING"),
                 WindowFrameBound::Following(rows) => (rows, "FOLLOWING"),
             };
-            if rows.is_null() { format!("UNBOUNDED {side}") } else { format!("{rows} {side}") }
+            Ok(format!("{} {side}", if rows.is_null() { "UNBOUNDED".into() } else { literal(rows)? }))
         };
         let frame = &params.window_frame;
         Ok(format!(
@@ -134,8 +137,8 @@ impl Renderer<'_> {
             clause("PARTITION BY ", self.list(&params.partition_by)?),
             clause(" ORDER BY ", self.sort_keys(&params.order_by)?),
             frame.units,
-            bound(&frame.start_bound),
-            bound(&frame.end_bound),
+            bound(&frame.start_bound)?,
+            bound(&frame.end_bound)?,
         ))
     }
 
@@ -149,9 +152,9 @@ fn function_name(name: &str) -> Result<&str, Ineligible> {
     match name {
         "var" => Ok("var_samp"),
         "count" | "sum" | "avg" | "min" | "max" | "bool_and" | "bool_or" | "string_agg" | "array_agg" => Ok(name),
-        "stddev" | "stddev_pop" | "var_pop" => Ok(name),
+        "stddev" | "stddev_pop" | "var_pop" | "covar_pop" | "bit_and" | "bit_or" | "bit_xor" => Ok(name),
         "row_number" | "rank" | "dense_rank" | "percent_rank" | "cume_dist" | "ntile" => Ok(name),
-        "lag" | "lead" | "first_value" | "last_value" => Ok(name),
+        "lag" | "lead" | "first_value" | "last_value" | "nth_value" => Ok(name),
         other => Err(no_rendering(other)),
     }
 }

@@ -39,6 +39,9 @@ pub(crate) fn check_type(ty: &Type) -> Result<(), Ineligible> {
         let (Type::Struct(members), mut seen) = (ty, HashSet::new()) else { return false };
         members.iter().any(|(name, _)| name.is_empty() || name.contains('\0') || !seen.insert(name.to_lowercase()))
     };
+    if ty.contains(&|ty| matches!(ty, Type::Json | Type::Jsonb)) {
+        return Err(no_rendering("JSON"));
+    }
     if ty.contains(&confuses_names) {
         return Err(Ineligible("it can't tell the names of a struct's members apart".into()));
     }

@@ -2,10 +2,19 @@
 //!
 //! Every name in the text is generated. Of the user's text only string constants get in, through [`quoted`].
 
+mod array;
 mod call;
+mod convert;
+mod divide;
 mod expr;
 mod literal;
+mod math;
+mod pattern;
+mod rows;
 mod scan;
+mod text;
+mod time;
+mod zone;
 
 use std::collections::HashMap;
 use std::fmt::{self, Display};
@@ -14,6 +23,8 @@ use datafusion::logical_expr::{Aggregate, Expr, Join, JoinType, LogicalPlan, lit
 use icepilot_router::{Guarded, Ineligible};
 use icepilot_types::Type;
 
+use super::errors::Raised;
+use call::Arguments;
 pub(super) use literal::{check_type, quoted, type_name};
 pub(super) use scan::column_name;
 
@@ -66,6 +77,10 @@ impl Renderer<'_> {
                 Select::from(format!("({})", branches.join(" UNION ALL ")))
             }
             LogicalPlan::Join(join) => Select::from(self.join(join)?),
+            LogicalPlan::Unnest(unnest) => {
+                Select { items: Some(vec![self.unnest(unnest)?]), ..self.rows_of(&unnest.input)? }.nested()
+            }
+            LogicalPlan::RecursiveQuery(query) => Select::from(self.recursive(query)?),
             LogicalPlan::Filter(filter) => {
                 let input = Select::from(self.select(&filter.input)?.into_from_item());
                 Select { filter: Some(self.expr(&filter.predicate)?), ..input }
@@ -88,6 +103,7 @@ impl Renderer<'_> {
                 Select { order_by: Some(self.sort_keys(&sort.expr)?), ..self.rows_of(&sort.input)? }
             }
             LogicalPlan::Limit(limit) => {
+                rows::check_finite(&limit.input)?;
                 let input = self.select(&limit.input)?;
                 let input = if input.limit.is_some() { input.nested() } else { input };
                 let counts = [("LIMIT", &limit.fetch), ("OFFSET", &limit.skip)];
@@ -184,6 +200,20 @@ fn results_from_rows(aggregate: &Aggregate) -> Vec<Expr> {
 
 fn each<T>(items: &[T], render: impl Fn(&T) -> Sql) -> Result<Vec<String>, Ineligible> {
     items.iter().map(render).collect()
+}
+
+/// `body` with `name` standing for `value`, whose text then isn't repeated. No subquery can be in `body`.
+fn named(value: &str, name: &str, body: &str) -> String {
+    format!("list_transform([{value}], lambda {name}: {body})[1]")
+}
+
+fn checked(condition: &str, error: Raised, result: &str) -> String {
+    format!("CASE WHEN {condition} THEN error('{}') ELSE {result} END", error.1)
+}
+
+/// NULL if any argument is, whatever the others are.
+fn strict(arguments: &[String], result: &str) -> String {
+    format!("CASE WHEN {} IS NOT NULL THEN {result} END", arguments.join(" IS NOT NULL AND "))
 }
 
 fn no_rendering(what: impl Display) -> Ineligible {

@@ -5,12 +5,12 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use icepilot_maintenance::Autonomy;
-use icepilot_router::{Mask, Objective};
+use icepilot_router::{Feature, Mask, Objective};
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::catalog;
 use super::values::{Address, Period, Secret, Size};
+use super::{Priority, catalog};
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -23,6 +23,9 @@ pub struct File {
     pub catalogs: BTreeMap<Spanned<String>, catalog::Section>,
     pub engines: BTreeMap<Spanned<String>, Engine>,
     pub groups: BTreeMap<String, Group>,
+    pub selectors: Vec<Spanned<Selector>>,
+    pub rules: Vec<Spanned<Rule>>,
+    pub result_cache: ResultCache,
     pub users: BTreeMap<String, User>,
     pub maintenance: Maintenance,
     pub policies: Vec<Policy>,
@@ -45,6 +48,8 @@ pub struct Engine {
     pub library: Option<Spanned<PathBuf>>,
     pub folders: Option<Spanned<Vec<PathBuf>>>,
     pub url: Option<Spanned<String>>,
+    pub memory: Option<Size>,
+    pub largest_scan: Option<Size>,
 }
 
 #[derive(Deserialize)]
@@ -61,7 +66,13 @@ pub enum EngineKind {
 pub struct Group {
     pub engines: Option<Spanned<Vec<Spanned<String>>>>,
     pub objective: Objective,
+    pub learning: Option<bool>,
+    pub priority: Priority,
     pub max_concurrent: Option<NonZeroUsize>,
+    pub max_queued: Option<usize>,
+    pub queue_timeout: Option<Spanned<Period>>,
+    pub statement_timeout: Option<Spanned<Period>>,
+    pub memory: Option<Size>,
     pub result_cache: Option<bool>,
     pub guards: Guards,
 }
@@ -72,6 +83,42 @@ pub struct Guards {
     pub read_only: bool,
     pub max_scan: Option<Size>,
     pub mask: BTreeMap<Spanned<String>, Mask>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table with a group and its conditions")]
+pub struct Selector {
+    pub user: Option<String>,
+    pub protocol: Option<Protocol>,
+    pub application_name: Option<String>,
+    pub tag: Option<String>,
+    pub group: Spanned<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Protocol {
+    Postgres,
+    Flight,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table of a rule's settings")]
+pub struct Rule {
+    pub groups: Option<Spanned<Vec<Spanned<String>>>>,
+    pub tables: Option<Spanned<String>>,
+    pub shape: Option<Feature>,
+    pub scan_over: Option<Size>,
+    pub scan_under: Option<Size>,
+    pub pin: Option<Spanned<String>>,
+    pub exclude: Option<Spanned<Vec<Spanned<String>>>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table with size or max_result")]
+pub struct ResultCache {
+    pub size: Option<Size>,
+    pub max_result: Option<Size>,
 }
 
 #[derive(Deserialize)]
@@ -120,7 +167,6 @@ impl File {
         let keys = [
             ("contracts_dir", self.contracts_dir.is_some()),
             ("listen.mysql", self.listen.mysql.is_some()),
-            ("result_cache", self.groups.values().any(|group| group.result_cache.is_some())),
             ("autonomy.retention", in_policy(|policy| policy.autonomy.retention.is_some())),
             ("autonomy.quality", in_policy(|policy| policy.autonomy.quality.is_some())),
             ("autonomy.schema", in_policy(|policy| policy.autonomy.schema.is_some())),

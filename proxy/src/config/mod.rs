@@ -2,9 +2,11 @@
 
 mod catalog;
 mod file;
+mod group;
 mod location;
 mod policy;
 mod resolve;
+mod selector;
 mod source;
 #[cfg(test)]
 mod tests;
@@ -19,17 +21,18 @@ use anyhow::{Context, anyhow};
 use bytesize::ByteSize;
 use icepilot_lake::TableName;
 use icepilot_maintenance::Policy;
-use icepilot_router::{Mask, Objective};
 
 pub use catalog::{CatalogConfig, CatalogKind};
+pub use group::{GroupConfig, GuardsConfig, Priority};
 pub use policy::PolicyRule;
+pub use selector::{Origin, Selector};
 pub use values::{MaskedColumn, Secret};
 
 pub const DEFAULT_FILE: &str = "icepilot.toml";
 const EMBEDDED_CATALOG: &str = "lake";
-pub const DEFAULT_GROUP: &str = "default";
-const DEFAULT_ENGINES: [(&str, EngineConfig); 2] =
-    [("datafusion", EngineConfig::DataFusion), ("duckdb", EngineConfig::DuckDb { library: None, folders: Vec::new() })];
+const DEFAULT_GROUP: &str = "default";
+const DEFAULT_ENGINES: [(&str, EngineKind); 2] =
+    [("datafusion", EngineKind::DataFusion), ("duckdb", EngineKind::DuckDb { library: None, folders: Vec::new() })];
 
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -41,6 +44,8 @@ pub struct Config {
     pub engines: BTreeMap<String, EngineConfig>,
     /// Always has `default`.
     pub groups: BTreeMap<String, GroupConfig>,
+    pub selectors: Vec<Selector>,
+    pub result_cache: ResultCacheConfig,
     pub users: BTreeMap<String, UserConfig>,
     pub mask_key: Option<Secret>,
     /// For each engine, shared by its queries.
@@ -58,8 +63,16 @@ pub struct Listen {
     pub http: SocketAddr,
 }
 
+#[derive(Clone, Debug)]
+pub struct EngineConfig {
+    pub kind: EngineKind,
+    /// In place of `query_memory`.
+    pub memory: Option<ByteSize>,
+    pub largest_scan: Option<ByteSize>,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum EngineConfig {
+pub enum EngineKind {
     DataFusion,
     /// It may read `folders` beside the local warehouses.
     DuckDb {
@@ -68,20 +81,10 @@ pub enum EngineConfig {
     },
 }
 
-#[derive(Clone, Debug, Default)]
-pub struct GroupConfig {
-    /// `None` is all of them.
-    pub engines: Option<Vec<String>>,
-    pub objective: Objective,
-    pub max_concurrent: Option<NonZeroUsize>,
-    pub guards: GuardsConfig,
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct GuardsConfig {
-    pub read_only: bool,
-    pub max_scan: Option<ByteSize>,
-    pub mask: BTreeMap<MaskedColumn, Mask>,
+#[derive(Clone, Copy, Debug)]
+pub struct ResultCacheConfig {
+    pub size: ByteSize,
+    pub max_result: ByteSize,
 }
 
 #[derive(Clone, Debug)]
@@ -123,7 +126,9 @@ impl Config {
         if !self.engines.is_empty() {
             return self.engines.clone();
         }
-        DEFAULT_ENGINES.map(|(name, engine)| (name.into(), engine)).into()
+        DEFAULT_ENGINES
+            .map(|(name, kind)| (name.into(), EngineConfig { kind, memory: None, largest_scan: None }))
+            .into()
     }
 
     pub fn policy(&self, table: &TableName) -> Policy {

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use icepilot_lake::TableName;
 use icepilot_maintenance::{Autonomy, Policy};
+use icepilot_router::Pattern;
 
 const DEFAULT_CHECK_EVERY: Duration = Duration::from_secs(30);
 
@@ -19,7 +20,7 @@ pub struct PolicyRule {
 
 pub(super) fn of(table: &TableName, rules: &[PolicyRule], is_embedded: bool) -> Policy {
     let name = table.to_string();
-    let mut matching: Vec<_> = rules.iter().filter(|rule| matches(&rule.tables, &name)).collect();
+    let mut matching: Vec<_> = rules.iter().filter(|rule| Pattern(rule.tables.clone()).matches(&name)).collect();
     // The sort is stable, so of two equally specific rules the later one wins.
     matching.sort_by_key(|rule| rule.specificity());
     matching.reverse();
@@ -36,11 +37,4 @@ impl PolicyRule {
     fn specificity(&self) -> (bool, usize) {
         (!self.tables.contains('*'), self.tables.chars().filter(|c| !matches!(c, '*' | '.')).count())
     }
-}
-
-fn matches(pattern: &str, name: &str) -> bool {
-    let Some((prefix, rest)) = pattern.split_once('*') else { return pattern == name };
-    let (middle, suffix) = rest.rsplit_once('*').unwrap_or(("", rest));
-    let between = name.strip_prefix(prefix).and_then(|name| name.strip_suffix(suffix));
-    between.and_then(|name| middle.split('*').try_fold(name, |name, part| Some(name.split_once(part)?.1))).is_some()
 }

@@ -4,16 +4,18 @@ use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use bytesize::ByteSize;
+use icepilot_router::Pattern;
 use toml::Spanned;
 
-use super::file::{self, EngineKind, File};
+use super::file::{self, File};
 use super::source::Problem;
-use super::values::Address;
+use super::values::{Address, Period};
 use super::{
-    CatalogConfig, Config, DEFAULT_GROUP, EMBEDDED_CATALOG, EngineConfig, GroupConfig, GuardsConfig, Listen,
-    MaintenanceConfig, MaskedColumn, PolicyRule, UserConfig, catalog, location,
+    CatalogConfig, Config, DEFAULT_GROUP, EMBEDDED_CATALOG, EngineConfig, EngineKind, Listen, MaintenanceConfig,
+    PolicyRule, ResultCacheConfig, Selector, UserConfig, catalog, group, location,
 };
 
 const DEFAULT_DATA_DIR: &str = "icepilot-data";
@@ -36,11 +38,16 @@ pub fn config(file: File, folder: &Path, data_dir: Option<PathBuf>) -> Result<Co
     } else {
         Names::of("engine", &engines)
     };
-    let mut groups = BTreeMap::from([(DEFAULT_GROUP.to_owned(), GroupConfig::default())]);
-    for (name, settings) in file.groups {
-        groups.insert(name, group(settings, &engine_names, &catalog_names)?);
+    let mut sections = file.groups;
+    sections.entry(DEFAULT_GROUP.into()).or_default();
+    let mut groups = BTreeMap::new();
+    for (name, settings) in sections {
+        groups.insert(name, group::resolve(settings, &engine_names, &catalog_names)?);
     }
+    group::add_rules(&mut groups, file.rules, &engine_names, &catalog_names)?;
     let group_names = Names::of("group", &groups);
+    let selectors = file.selectors.iter().map(|selector| Selector::resolve(selector, &group_names));
+    let selectors = selectors.collect::<Result<_, _>>()?;
     let users = file.users.into_iter().map(|(name, settings)| Ok((name, user(settings, &group_names)?)));
     let users = users.collect::<Result<_, Problem>>()?;
     let policies = file.policies.into_iter().map(|rule| policy(rule, &catalog_names)).collect::<Result<_, _>>()?;
@@ -52,6 +59,11 @@ pub fn config(file: File, folder: &Path, data_dir: Option<PathBuf>) -> Result<Co
         catalogs,
         engines,
         groups,
+        selectors,
+        result_cache: ResultCacheConfig {
+            size: file.result_cache.size.map_or(ByteSize::mib(256), |size| size.0),
+            max_result: file.result_cache.max_result.map_or(ByteSize::mib(8), |size| size.0),
+        },
         users,
         mask_key: file.mask_key,
         query_memory: file.query_memory.map_or(ByteSize::gib(4), |size| size.0),
@@ -84,17 +96,25 @@ fn engine(name: &Spanned<String>, engine: file::Engine, folder: &Path) -> Result
     if name.get_ref() == "auto" {
         return Err(Problem::at(name, "an engine can't be named \"auto\", which asks for routing"));
     }
+    if name.get_ref() == "cache" {
+        return Err(Problem::at(name, "an engine can't be named \"cache\", which stands for the result cache"));
+    }
+    let [memory, largest_scan] = [engine.memory, engine.largest_scan].map(|size| size.map(|size| size.0));
+    Ok(EngineConfig { kind: engine_kind(engine, folder)?, memory, largest_scan })
+}
+
+fn engine_kind(engine: file::Engine, folder: &Path) -> Result<EngineKind, Problem> {
     let refuse = |kind| Problem::at(&engine.kind, format!("{kind} engines are not supported yet"));
     match (engine.kind.get_ref(), engine.library, engine.url) {
-        (EngineKind::Trino, ..) => Err(refuse("trino")),
-        (EngineKind::Spark, ..) => Err(refuse("spark")),
+        (file::EngineKind::Trino, ..) => Err(refuse("trino")),
+        (file::EngineKind::Spark, ..) => Err(refuse("spark")),
         (_, _, Some(url)) => Err(Problem::at(&url, "an engine that runs in process takes no `url`")),
-        (EngineKind::DataFusion, Some(library), _) => Err(Problem::at(&library, "only duckdb takes a `library`")),
-        (EngineKind::DataFusion, None, _) => match engine.folders {
+        (file::EngineKind::DataFusion, Some(library), _) => Err(Problem::at(&library, "only duckdb takes a `library`")),
+        (file::EngineKind::DataFusion, None, _) => match engine.folders {
             Some(folders) => Err(Problem::at(&folders, "only duckdb takes `folders`")),
-            None => Ok(EngineConfig::DataFusion),
+            None => Ok(EngineKind::DataFusion),
         },
-        (EngineKind::DuckDb, library, _) => Ok(EngineConfig::DuckDb {
+        (file::EngineKind::DuckDb, library, _) => Ok(EngineKind::DuckDb {
             library: library.map(|path| location::absolute(folder, path.get_ref())),
             folders: engine
                 .folders
@@ -106,50 +126,38 @@ fn engine(name: &Spanned<String>, engine: file::Engine, folder: &Path) -> Result
     }
 }
 
-fn group(group: file::Group, engines: &Names, catalogs: &Names) -> Result<GroupConfig, Problem> {
-    let listed = group.engines.map(|listed| {
-        if listed.get_ref().is_empty() {
-            return Err(Problem::at(&listed, "a group needs an engine; leave `engines` out for all of them"));
-        }
-        listed.get_ref().iter().map(|name| engines.find(name.get_ref(), name)).collect()
-    });
-    let mut mask = BTreeMap::new();
-    for (name, kind) in group.guards.mask {
-        let column: MaskedColumn = name.get_ref().parse().map_err(|cause: String| Problem::at(&name, cause))?;
-        catalogs.find(&column.table.catalog, &name)?;
-        mask.insert(column, kind);
-    }
-    let max_scan = group.guards.max_scan.map(|size| size.0);
-    Ok(GroupConfig {
-        engines: listed.transpose()?,
-        objective: group.objective,
-        max_concurrent: group.max_concurrent,
-        guards: GuardsConfig { read_only: group.guards.read_only, max_scan, mask },
-    })
-}
-
 fn user(user: file::User, groups: &Names) -> Result<UserConfig, Problem> {
     let group = user.group.map(|name| groups.find(name.get_ref(), &name)).transpose()?;
     Ok(UserConfig { password: user.password, group: group.unwrap_or_else(|| DEFAULT_GROUP.into()), admin: user.admin })
 }
 
 fn policy(policy: file::Policy, catalogs: &Names) -> Result<PolicyRule, Problem> {
-    let parts: Vec<_> = policy.tables.get_ref().split('.').collect();
-    if parts.contains(&"") || (parts.len() < 3 && !policy.tables.get_ref().contains('*')) {
-        return Err(Problem::at(&policy.tables, "`tables` must be a full name or a pattern, such as \"lake.shop.*\""));
-    }
-    if let Some(catalog) = parts.first().filter(|catalog| !catalog.contains('*')) {
-        catalogs.find(catalog, &policy.tables)?;
-    }
-    if let Some(period) = policy.check_every.as_ref().filter(|period| period.get_ref().0.is_zero()) {
-        return Err(Problem::at(period, "`check_every` must be more than zero"));
-    }
     Ok(PolicyRule {
-        tables: policy.tables.into_inner(),
+        tables: table_pattern(&policy.tables, catalogs)?.0,
         layout: policy.autonomy.layout,
-        check_every: policy.check_every.map(|period| period.into_inner().0),
+        check_every: positive("check_every", policy.check_every)?,
         target_file_bytes: policy.target_file_size.map(|size| size.0.as_u64()),
     })
+}
+
+pub(super) fn table_pattern(tables: &Spanned<String>, catalogs: &Names) -> Result<Pattern, Problem> {
+    let parts: Vec<_> = tables.get_ref().split('.').collect();
+    if parts.contains(&"") || (parts.len() < 3 && !tables.get_ref().contains('*')) {
+        return Err(Problem::at(tables, "`tables` must be a full name or a pattern, such as \"lake.shop.*\""));
+    }
+    if let Some(catalog) = parts.first().filter(|catalog| !catalog.contains('*')) {
+        catalogs.find(catalog, tables)?;
+    }
+    Ok(Pattern(tables.get_ref().clone()))
+}
+
+pub(super) fn positive(key: &str, period: Option<Spanned<Period>>) -> Result<Option<Duration>, Problem> {
+    match period {
+        Some(period) if period.get_ref().0.is_zero() => {
+            Err(Problem::at(&period, format!("`{key}` must be more than zero")))
+        }
+        period => Ok(period.map(|period| period.into_inner().0)),
+    }
 }
 
 fn each<T, U>(
@@ -160,17 +168,24 @@ fn each<T, U>(
 }
 
 /// What a setting may refer to.
-struct Names<'a> {
+pub(super) struct Names<'a> {
     kind: &'static str,
     known: Vec<&'a str>,
 }
 
 impl<'a> Names<'a> {
-    fn of<T>(kind: &'static str, sections: &'a BTreeMap<String, T>) -> Self {
+    pub fn of<T>(kind: &'static str, sections: &'a BTreeMap<String, T>) -> Self {
         Self { kind, known: sections.keys().map(String::as_str).collect() }
     }
 
-    fn find(&self, name: &str, place: &Spanned<String>) -> Result<String, Problem> {
+    pub fn find_all(&self, names: &Spanned<Vec<Spanned<String>>>) -> Result<Vec<String>, Problem> {
+        if names.get_ref().is_empty() {
+            return Err(Problem::at(names, format!("the list must name at least one {}", self.kind)));
+        }
+        names.get_ref().iter().map(|name| self.find(name.get_ref(), name)).collect()
+    }
+
+    pub fn find(&self, name: &str, place: &Spanned<String>) -> Result<String, Problem> {
         let Self { kind, known } = self;
         if !known.contains(&name) {
             return Err(Problem::at(place, format!("{kind} \"{name}\" is not defined (known: {})", known.join(", "))));

@@ -1,4 +1,5 @@
 use icepilot_maintenance::Autonomy;
+use icepilot_router::Mask;
 
 use super::*;
 
@@ -56,6 +57,7 @@ fn problems_name_their_line_and_cause() {
         ("[engines.s]\ntype = 'spark'", "2: spark engines are not supported"),
         ("[engines.d]\ntype = 'sqlite'", "2: unknown value `sqlite`"),
         ("[engines.d]\ntype = 'duckdb'\n[groups.g]\nengines = ['duckdb']", "4: engine \"duckdb\" is not defined"),
+        ("[groups.g]\nqueue_timeout = '0s'", "2: `queue_timeout` must be more than zero"),
         ("[groups.g]\nengines = []", "2: a group needs an engine"),
         ("[groups.g]\nmax_concurrent = 0", "2: invalid value: integer `0`, expected a number above zero"),
         ("[groups.g.guards]\nmask = { 'shop.t.c' = 'hash' }", "2: mask \"shop.t.c\" must be spelled"),
@@ -154,6 +156,6 @@ fn files_from_windows_load_and_inert_keys_are_listed() {
     for bytes in [text.as_bytes().to_vec(), text.encode_utf16().flat_map(u16::to_le_bytes).collect()] {
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, bytes).unwrap();
-        assert_eq!(Config::load(Some(file.path()), None).unwrap().inert_keys, ["contracts_dir", "result_cache"]);
+        assert_eq!(Config::load(Some(file.path()), None).unwrap().inert_keys, ["contracts_dir"]);
     }
 }

@@ -7,64 +7,111 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::sync::Arc;
 
 use anyhow::{Context, ensure};
+use bytesize::ByteSize;
 use icepilot_engines::{DataFusion, DuckDb, Limits};
 use icepilot_lake::Lake;
-use icepilot_router::{Engine, Group, Guards, MaskRule, NamedEngine};
+use icepilot_router::{Engine, Group, Guards, MaskRule, NamedEngine, Queue};
 use icepilot_sql::HashKey;
 
-use crate::config::{Config, EngineConfig, GroupConfig, MaskedColumn};
+use super::threads::Threads;
+use crate::config::{Config, EngineKind, GroupConfig, MaskedColumn};
 
-/// Also returns the engine for system tables.
-pub(super) fn build(config: &Config, lake: &Lake) -> anyhow::Result<(BTreeMap<String, Arc<Group>>, NamedEngine)> {
-    let limits = |name: &str| Limits {
-        memory_bytes: config.query_memory.as_u64(),
-        threads: std::thread::available_parallelism().map_or(1, usize::from),
-        spill_dir: config.spill_dir().join(format!("engine-{}", hex::encode(name))),
-    };
-
-    let mut engines = Vec::new();
-    for (name, engine) in config.engines_or_defaults() {
-        let engine: Arc<dyn Engine> = match engine {
-            EngineConfig::DataFusion => Arc::new(DataFusion::new(&limits(&name))?),
-            EngineConfig::DuckDb { library, folders } => {
-                let warehouses = lake.catalogs().filter_map(|catalog| catalog.warehouse());
-                let readable: Vec<_> = warehouses.chain(folders.iter().filter_map(|folder| folder.to_str())).collect();
-                match DuckDb::load(library.as_deref(), &readable, &limits(&name)) {
-                    Ok(engine) => Arc::new(engine),
-                    Err(error) => {
-                        tracing::warn!(
-                            "running without engine \"{name}\": {error}. To get DuckDB, run scripts/install-duckdb, \
-                         or set ICEPILOT_DUCKDB_LIBRARY to the path of a libduckdb.so"
-                        );
-                        continue;
-                    }
-                }
-            }
-        };
-        engines.push(NamedEngine { name, engine });
-    }
-    let key = hash_key(config)?;
-    let groups = config.groups.iter().map(|(name, settings)| (name.clone(), group(name, settings, &engines, &key)));
-    let own_engine = NamedEngine { name: "icepilot".into(), engine: Arc::new(DataFusion::new(&limits(""))?) };
-    Ok((groups.collect(), own_engine))
+pub(super) struct Builder<'a> {
+    pub config: &'a Config,
+    pub lake: &'a Lake,
+    pub threads: &'a Threads,
 }
 
-fn group(name: &str, config: &GroupConfig, engines: &[NamedEngine], key: &HashKey) -> Arc<Group> {
-    let is_member = |engine: &&NamedEngine| config.engines.as_ref().is_none_or(|names| names.contains(&engine.name));
+impl Builder<'_> {
+    /// The configured engines that could be started.
+    pub fn engines(&self) -> anyhow::Result<Vec<NamedEngine>> {
+        let mut engines = Vec::new();
+        for (name, settings) in self.config.engines_or_defaults() {
+            match self.start(&settings.kind, &[&name], settings.memory) {
+                Ok(engine) => {
+                    engines.push(NamedEngine::new(name, engine, settings.largest_scan.map(|size| size.as_u64())))
+                }
+                Err(error) if matches!(settings.kind, EngineKind::DuckDb { .. }) => tracing::warn!(
+                    "running without engine \"{name}\": {error}. To get DuckDB, run scripts/install-duckdb, \
+                     or set ICEPILOT_DUCKDB_LIBRARY to the path of a libduckdb.so"
+                ),
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(engines)
+    }
+
+    /// The engine for system tables.
+    pub fn own_engine(&self) -> anyhow::Result<NamedEngine> {
+        Ok(NamedEngine::new("icepilot".into(), self.start(&EngineKind::DataFusion, &[], None)?, None))
+    }
+
+    pub fn groups(&self, engines: &[NamedEngine]) -> anyhow::Result<BTreeMap<String, Arc<Group>>> {
+        let (key, mut groups) = (hash_key(self.config)?, BTreeMap::new());
+        for (name, settings) in &self.config.groups {
+            let pool = self.pool(name, settings, engines);
+            let group = Group {
+                name: name.clone(),
+                engines: pool.with_context(|| format!("could not start the engines of group \"{name}\""))?,
+                objective: settings.objective,
+                learning: settings.learning,
+                guards: guards(name, settings, &key),
+                rules: settings.rules.clone(),
+                queue: Queue::new(name, settings.queue),
+                statement_timeout: settings.statement_timeout,
+                result_cache: settings.result_cache,
+                cpu: self.threads.of(settings.priority),
+            };
+            groups.insert(name.clone(), Arc::new(group));
+        }
+        Ok(groups)
+    }
+
+    /// An engine in process has one memory limit and one set of threads, so a group that differs gets its own.
+    fn pool(&self, name: &str, group: &GroupConfig, engines: &[NamedEngine]) -> anyhow::Result<Vec<NamedEngine>> {
+        let is_apart = group.memory.is_some() || self.threads.are_lowered(group.priority);
+        let configured = self.config.engines_or_defaults();
+        let is_member = |engine: &&NamedEngine| group.engines.as_ref().is_none_or(|names| names.contains(&engine.name));
+        let instance = |engine: &NamedEngine| {
+            let Some(settings) = configured.get(&engine.name).filter(|_| is_apart) else { return Ok(engine.clone()) };
+            let start = || self.start(&settings.kind, &[&engine.name, name], group.memory.or(settings.memory));
+            Ok(engine.with_engine(self.threads.inherit(group.priority, start)??))
+        };
+        engines.iter().filter(is_member).map(instance).collect()
+    }
+
+    /// `names` set its folder for spills apart from the others'.
+    fn start(&self, kind: &EngineKind, names: &[&str], memory: Option<ByteSize>) -> anyhow::Result<Arc<dyn Engine>> {
+        let names: Vec<_> = names.iter().map(hex::encode).collect();
+        let limits = Limits {
+            memory_bytes: memory.unwrap_or(self.config.query_memory).as_u64(),
+            threads: std::thread::available_parallelism().map_or(1, usize::from),
+            spill_dir: self.config.spill_dir().join(format!("engine-{}", names.join("-"))),
+        };
+        Ok(match kind {
+            EngineKind::DataFusion => Arc::new(DataFusion::new(&limits)?),
+            EngineKind::DuckDb { library, folders } => {
+                let warehouses = self.lake.catalogs().filter_map(|catalog| catalog.warehouse());
+                let readable: Vec<_> = warehouses.chain(folders.iter().filter_map(|folder| folder.to_str())).collect();
+                Arc::new(DuckDb::load(library.as_deref(), &readable, &limits)?)
+            }
+        })
+    }
+}
+
+fn guards(name: &str, config: &GroupConfig, key: &HashKey) -> Guards {
     let masks = config.guards.mask.iter().map(|(MaskedColumn { table, column }, mask)| MaskRule {
         table: table.clone(),
         column: column.clone(),
         mask: *mask,
     });
-    let guards = Guards {
+    Guards {
         group: name.into(),
         read_only: config.guards.read_only,
         max_scan_bytes: config.guards.max_scan.map(|limit| limit.as_u64()),
         masks: masks.collect(),
         hash_key: key.clone(),
-    };
-    let engines = engines.iter().filter(is_member).cloned().collect();
-    Arc::new(Group::new(name.into(), engines, config.objective, guards, config.max_concurrent))
+    }
 }
 
 /// The configured key, or else one made once and kept in `data_dir`, so that hashes outlive a restart.

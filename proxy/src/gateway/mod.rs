@@ -8,7 +8,9 @@ mod session;
 mod settings;
 mod stream;
 mod system;
+mod threads;
 mod transaction;
+mod turn;
 mod view;
 mod write;
 
@@ -18,13 +20,14 @@ use std::sync::Arc;
 use icepilot_lake::Lake;
 use icepilot_maintenance::Procedures;
 use icepilot_protocols::{Backend, Client, Login};
-use icepilot_router::{Group, NamedEngine};
+use icepilot_router::{Group, NamedEngine, ResultCache};
 use icepilot_store::{QueryLog, Store};
 use icepilot_types::{QueryError, SqlState};
 use tokio::runtime::Handle;
 
-use crate::config::{Config, DEFAULT_GROUP};
+use crate::config::Config;
 use session::Session;
+use threads::Threads;
 
 pub struct Gateway(Arc<Shared>);
 
@@ -34,14 +37,18 @@ struct Shared {
     store: Store,
     log: QueryLog,
     groups: BTreeMap<String, Arc<Group>>,
+    /// Every engine that was started, once.
+    engines: Vec<NamedEngine>,
     /// Answers queries that read only system tables, whatever the group's engines and the session's pin.
     own_engine: NamedEngine,
     procedures: Procedures,
     turns: write::Turns,
-    cpu: Handle,
+    results: ResultCache,
+    _threads: Threads,
 }
 
-/// Who a session is. It is fixed at login, and no statement changes it.
+/// Who runs a statement. All but the group is fixed at login, and no other group has weaker guards than the first.
+#[derive(Clone)]
 struct Identity {
     client: Client,
     admin: bool,
@@ -58,10 +65,30 @@ impl Gateway {
         procedures: Procedures,
         cpu: Handle,
     ) -> anyhow::Result<Self> {
-        let (groups, own_engine) = groups::build(config, &lake)?;
+        let threads = Threads::start(config, cpu)?;
+        let builder = groups::Builder { config, lake: &lake, threads: &threads };
+        let (engines, own_engine) = (builder.engines()?, builder.own_engine()?);
+        let groups = builder.groups(&engines)?;
+        let results = ResultCache::new(config.result_cache.size.as_u64(), config.result_cache.max_result.as_u64());
         record::describe_metrics();
         let (config, turns) = (config.clone(), write::Turns::default());
-        Ok(Self(Arc::new(Shared { config, lake, store, log, groups, own_engine, procedures, turns, cpu })))
+        Ok(Self(Arc::new(Shared {
+            config,
+            lake,
+            store,
+            log,
+            groups,
+            engines,
+            own_engine,
+            procedures,
+            turns,
+            results,
+            _threads: threads,
+        })))
+    }
+
+    pub fn engines(&self) -> &[NamedEngine] {
+        &self.0.engines
     }
 }
 
@@ -79,11 +106,8 @@ impl Backend for Gateway {
 
     fn open(&self, client: Client) -> Result<Session, QueryError> {
         let Shared { config, groups, .. } = self.0.as_ref();
-        let membership = match config.users.get(&client.user) {
-            Some(user) => Some((user.group.as_str(), user.admin)),
-            None => config.users.is_empty().then_some((DEFAULT_GROUP, true)),
-        };
-        let (group, admin) = membership
+        let (group, admin) = config
+            .membership(&client.user)
             .and_then(|(group, admin)| Some((groups.get(group)?.clone(), admin)))
             .ok_or_else(|| SqlState::InvalidAuthorizationSpecification.error("the user has no group"))?;
         let catalog = match client.database.as_deref() {

@@ -14,18 +14,20 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::record::Recorder;
 use super::request::Request;
-use super::settings::Settings;
+use super::settings::{GROUP, Settings};
 use super::stream::{one_batch, text_batch};
 use super::transaction::Transactions;
 use super::write::{Job, Written};
 use super::{Identity, Shared, stream};
+use crate::config::Origin;
 
 /// Parsing more than this takes long enough to hold up the other connections of an I/O thread.
 const LONG_TEXT_BYTES: usize = 16 << 10;
 
 pub struct Session {
     shared: Arc<Shared>,
-    identity: Arc<Identity>,
+    /// In the user's own group.
+    login: Arc<Identity>,
     /// What `RESET` returns to.
     initial: Arc<Settings>,
     transactions: Transactions,
@@ -46,20 +48,38 @@ impl Session {
         }
         let initial = Arc::new(settings);
         let transactions = Transactions::new(initial.clone());
-        Ok(Self { shared, identity: Arc::new(identity), initial, transactions, writing: None })
+        Ok(Self { shared, login: Arc::new(identity), initial, transactions, writing: None })
     }
 
-    fn request(&self) -> Request {
-        Request {
-            shared: self.shared.clone(),
-            identity: self.identity.clone(),
-            settings: self.transactions.settings().clone(),
-            view: self.transactions.view(),
+    /// In the group that the settings select now. Nothing is remembered, so no rollback or `RESET` can leave it wrong.
+    fn identity(&self) -> Arc<Identity> {
+        let (login, settings) = (&self.login, self.transactions.settings());
+        let origin = Origin {
+            user: &login.client.user,
+            protocol: Some(login.client.protocol),
+            application_name: settings.label("application_name"),
+            tag: settings.label("icepilot.tag"),
+        };
+        match self.shared.groups.get(self.shared.config.group_for(&login.group.name, origin)) {
+            Some(group) if group.name != login.group.name => {
+                Arc::new(Identity { group: group.clone(), ..Identity::clone(login) })
+            }
+            _ => login.clone(),
         }
     }
 
+    fn request(&self) -> Request {
+        let (identity, mut settings) = (self.identity(), self.transactions.settings().clone());
+        if let Some(limit) = identity.group.statement_timeout
+            && settings.statement_timeout.is_none_or(|own| own > limit)
+        {
+            Arc::make_mut(&mut settings).statement_timeout = Some(limit);
+        }
+        Request { shared: self.shared.clone(), identity, settings, view: self.transactions.view() }
+    }
+
     fn recorder(&self, sql: &str) -> Recorder {
-        Recorder::start(self.shared.log.clone(), &self.identity, sql)
+        Recorder::start(self.shared.log.clone(), &self.identity(), sql)
     }
 
     /// Records a statement that failed before it could run.
@@ -85,6 +105,9 @@ impl Session {
         parameters: &[ArrayRef],
         copied: Option<Rows>,
     ) -> Result<Reply, QueryError> {
+        // The group may have changed since the statement was parsed.
+        let verdict = self.identity().group.guards.check_statement(&parsed.statement);
+        verdict.map_err(|refusal| self.refuse(&parsed.text, refusal.into()))?;
         if self.transactions.is_read_only() {
             let message = format!("cannot execute {} in a read-only transaction", write.command());
             return Err(self.refuse(&parsed.text, SqlState::ReadOnlySqlTransaction.error(message)));
@@ -106,7 +129,7 @@ impl Session {
         let (cancel, in_block) = (CancellationToken::new(), self.transactions.status() != Transaction::Idle);
         let _cancel_if_dropped = cancel.clone().drop_guard();
         let job = Job { request: self.request(), recorder: self.recorder(sql), in_block, cancel };
-        self.writing = Some(self.shared.cpu.spawn(work(job)));
+        self.writing = Some(job.request.identity.group.cpu.clone().spawn(work(job)));
         icepilot_protocols::Session::settle(self).await.unwrap_or_else(|| Err(stream::crashed()))
     }
 
@@ -124,6 +147,9 @@ impl Session {
                     Ok(())
                 })?;
                 "RESET"
+            }
+            Control::Show(name) if name.eq_ignore_ascii_case(GROUP) => {
+                return text_batch(GROUP, vec![self.identity().group.name.clone()]).map(one_batch);
             }
             Control::Show(name) => {
                 let (name, value) = transactions.settings().show(name)?;
@@ -173,12 +199,13 @@ impl icepilot_protocols::Session for Session {
 
     /// The read-only guard sees the whole text first, so that nothing of a refused one runs.
     fn parse(&mut self, sql: &str) -> Result<Vec<Arc<Parsed>>, QueryError> {
-        let placeholders = match self.identity.client.protocol {
+        let identity = self.identity();
+        let placeholders = match identity.client.protocol {
             Protocol::Postgres => Placeholders::Numbered,
             Protocol::Flight => Placeholders::Either,
         };
         let guarded = |(text, statement): (&str, Statement)| {
-            self.identity.group.guards.check_statement(&statement)?;
+            identity.group.guards.check_statement(&statement)?;
             Ok(Arc::new(Parsed { text: text.into(), statement }))
         };
         let parse = || icepilot_sql::parse(sql, placeholders).and_then(|all| all.into_iter().map(guarded).collect());
@@ -189,7 +216,8 @@ impl icepilot_protocols::Session for Session {
     async fn describe(&mut self, parsed: &Arc<Parsed>, declared: &[Option<Type>]) -> Result<Description, QueryError> {
         self.check_not_failed(&parsed.statement)?;
         let (request, described, declared) = (self.request(), parsed.clone(), declared.to_vec());
-        let task = self.shared.cpu.spawn(async move { request.describe(&described.statement, &declared).await });
+        let cpu = request.identity.group.cpu.clone();
+        let task = cpu.spawn(async move { request.describe(&described.statement, &declared).await });
         let description = AbortOnDropHandle::new(task).await.unwrap_or_else(|_| Err(stream::crashed()));
         description.map_err(|error| self.refuse(&parsed.text, error))
     }

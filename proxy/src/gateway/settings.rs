@@ -6,6 +6,9 @@ use std::time::Duration;
 use icepilot_sql::POSTGRES_VERSION;
 use icepilot_types::{QueryError, SqlState, Zone};
 
+/// It follows from the other settings, so the session answers for it.
+pub(super) const GROUP: &str = "icepilot.group";
+
 #[derive(Clone, Debug)]
 pub(super) struct Settings {
     /// `None` routes.
@@ -14,6 +17,7 @@ pub(super) struct Settings {
     pub search_path: Vec<String>,
     pub statement_timeout: Option<Duration>,
     pub read_only: bool,
+    pub result_cache: bool,
     /// Each as `SHOW` gives it, where that isn't the default.
     shown: BTreeMap<&'static str, String>,
 }
@@ -39,6 +43,9 @@ const fn setting(name: &'static str, default: &'static str, accepts: Accepts, re
 
 const DEFINITIONS: &[Definition] = &[
     setting("icepilot.engine", "auto", Accepts::Anything, false),
+    setting("icepilot.result_cache", "on", Accepts::Anything, false),
+    setting("icepilot.tag", "", Accepts::Anything, false),
+    setting(GROUP, "", Accepts::Nothing, false),
     setting("search_path", "public", Accepts::Anything, false),
     setting("statement_timeout", "0", Accepts::Anything, false),
     setting("default_transaction_read_only", "off", Accepts::Anything, false),
@@ -55,7 +62,6 @@ const DEFINITIONS: &[Definition] = &[
     setting("integer_datetimes", "on", Accepts::Nothing, true),
     setting("transaction_isolation", "read committed", Accepts::Nothing, false),
     // Clients send these, and no answer depends on them.
-    setting("icepilot.result_cache", "off", Accepts::Anything, false),
     setting("extra_float_digits", "1", Accepts::Anything, false),
     setting("client_min_messages", "notice", Accepts::Anything, false),
     setting("idle_in_transaction_session_timeout", "0", Accepts::Anything, false),
@@ -73,6 +79,7 @@ impl Default for Settings {
             search_path,
             statement_timeout: None,
             read_only: false,
+            result_cache: true,
             shown: BTreeMap::new(),
         }
     }
@@ -82,6 +89,11 @@ impl Settings {
     /// Returns the setting's own spelling too.
     pub fn show(&self, name: &str) -> Result<(&'static str, String), QueryError> {
         definition(name).map(|definition| self.entry(definition))
+    }
+
+    /// `None` while it is empty.
+    pub fn label(&self, name: &str) -> Option<&str> {
+        self.shown.get(name).map(String::as_str).filter(|value| !value.is_empty())
     }
 
     pub fn reported(&self) -> Vec<(&'static str, String)> {
@@ -105,13 +117,8 @@ impl Settings {
             ("icepilot.engine", _) => {
                 return Err(invalid().with_hint(format!("Use auto, or one of: {}.", engines.join(", "))));
             }
-            ("default_transaction_read_only", _) => {
-                self.read_only = match bare.as_str() {
-                    "on" | "true" | "yes" | "1" => true,
-                    "off" | "false" | "no" | "0" => false,
-                    _ => return Err(invalid()),
-                }
-            }
+            ("default_transaction_read_only", _) => self.read_only = boolean(&bare).ok_or_else(invalid)?,
+            ("icepilot.result_cache", _) => self.result_cache = boolean(&bare).ok_or_else(invalid)?,
             ("TimeZone", _) => self.zone = Zone::parse(value)?,
             ("search_path", _) => {
                 self.search_path = value.split(',').map(|name| name.trim().trim_matches('"').into()).collect()
@@ -129,6 +136,14 @@ impl Settings {
 
     fn entry(&self, Definition { name, default, .. }: &Definition) -> (&'static str, String) {
         (name, self.shown.get(name).map_or(*default, String::as_str).into())
+    }
+}
+
+fn boolean(bare: &str) -> Option<bool> {
+    match bare {
+        "on" | "true" | "yes" | "1" => Some(true),
+        "off" | "false" | "no" | "0" => Some(false),
+        _ => None,
     }
 }
 

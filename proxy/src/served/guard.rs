@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use icepilot_lake::{Catalog, JsonCommit, MetadataFile, SqlCatalog, TableName, is_within};
 use icepilot_protocols::iceberg::{Request, RestError};
 
-use crate::config::{Config, DEFAULT_GROUP, GuardsConfig};
+use crate::config::{Config, GuardsConfig};
 
 /// The table properties that say where files are written.
 const PATH_PROPERTIES: [&str; 4] =
@@ -21,11 +21,7 @@ pub struct Caller<'a> {
 
 impl<'a> Caller<'a> {
     pub fn of(config: &'a Config, user: &'a str) -> Result<Self, RestError> {
-        let membership = match config.users.get(user) {
-            Some(known) => Some((known.group.as_str(), known.admin)),
-            None => config.users.is_empty().then_some((DEFAULT_GROUP, true)),
-        };
-        let caller = membership.and_then(|(group, admin)| {
+        let caller = config.membership(user).and_then(|(group, admin)| {
             Some(Self { user, group, admin, guards: &config.groups.get(group)?.guards, config })
         });
         caller.ok_or_else(|| RestError::forbidden("the user has no group"))

@@ -1,6 +1,7 @@
 //! Guards act on the plan, never on the text, and they bind admins too.
 
 mod mask;
+mod part;
 mod refusal;
 
 use std::collections::HashMap;
@@ -26,6 +27,7 @@ pub struct Guards {
 }
 
 /// A query with its masks applied and its cost estimated.
+#[derive(Clone)]
 #[non_exhaustive]
 pub struct Guarded {
     /// As bound, for engines that do their own optimizing.
@@ -35,6 +37,8 @@ pub struct Guarded {
     pub columns: SchemaRef,
     pub sources: HashMap<String, Source>,
     pub estimate: Estimate,
+    /// Whether two runs on the same tables may differ.
+    pub is_volatile: bool,
     pub(crate) masked: Vec<(String, Mask)>,
     pub(crate) refusal: Option<Refusal>,
 }
@@ -62,7 +66,7 @@ impl Guards {
 
     /// A query over its cost limit gets no further than manifests, and is refused by [`Guarded::admit`].
     pub async fn apply(&self, query: BoundQuery) -> Result<Guarded, QueryError> {
-        let BoundQuery { plan, columns, sources, .. } = query;
+        let BoundQuery { plan, columns, sources, is_volatile, .. } = query;
         let (plan, masked) = mask::apply(self, plan, &sources)?;
         let optimized = estimate::optimize(plan.clone()).map_err(|cause| cause.find_root().message().into_owned());
         let estimate = Estimate::of(optimized.as_ref().unwrap_or(&plan), &sources);
@@ -71,7 +75,7 @@ impl Guards {
         if refusal.is_none() {
             estimate.prune_row_groups().await.map_err(|error| from_lake(&error))?;
         }
-        Ok(Guarded { plan, optimized, columns, sources, estimate, masked, refusal })
+        Ok(Guarded { plan, optimized, columns, sources, estimate, is_volatile, masked, refusal })
     }
 
     fn check_cost(&self, estimate: &Estimate) -> Result<(), Refusal> {

@@ -1,0 +1,121 @@
+//! `[groups.NAME]` and `[[rules]]`.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use icepilot_router::{Action, Mask, Objective, Pattern, QueueLimits, Rule};
+use serde::Deserialize;
+use toml::Spanned;
+
+use super::resolve::{Names, positive, table_pattern};
+use super::source::Problem;
+use super::{MaskedColumn, file};
+
+const DEFAULT_MAX_QUEUED: usize = 1000;
+const DEFAULT_QUEUE_TIMEOUT: Duration = Duration::from_secs(5 * 60);
+
+#[derive(Clone, Debug)]
+pub struct GroupConfig {
+    /// `None` is all of them.
+    pub engines: Option<Vec<String>>,
+    pub objective: Objective,
+    pub learning: bool,
+    pub priority: Priority,
+    pub queue: QueueLimits,
+    pub statement_timeout: Option<Duration>,
+    /// For each in-process engine, shared by the group's queries.
+    pub memory: Option<ByteSize>,
+    pub result_cache: bool,
+    pub rules: Vec<Rule>,
+    pub guards: GuardsConfig,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Priority {
+    Low,
+    #[default]
+    Normal,
+    High,
+}
+
+#[derive(Clone, Debug)]
+pub struct GuardsConfig {
+    pub read_only: bool,
+    pub max_scan: Option<ByteSize>,
+    pub mask: BTreeMap<MaskedColumn, Mask>,
+}
+
+impl GuardsConfig {
+    /// Whether they refuse and hide all that `floor` does.
+    pub fn are_as_strict_as(&self, floor: &Self) -> bool {
+        let Self { read_only, max_scan, mask } = floor;
+        (self.read_only || !read_only)
+            && max_scan.is_none_or(|limit| self.max_scan.is_some_and(|own| own <= limit))
+            && mask.iter().all(|(column, kind)| self.mask.get(column).is_some_and(|own| own >= kind))
+    }
+}
+
+pub(super) fn resolve(group: file::Group, engines: &Names, catalogs: &Names) -> Result<GroupConfig, Problem> {
+    let listed = group.engines.map(|listed| {
+        if listed.get_ref().is_empty() {
+            return Err(Problem::at(&listed, "a group needs an engine; leave `engines` out for all of them"));
+        }
+        engines.find_all(&listed)
+    });
+    let mut mask = BTreeMap::new();
+    for (name, kind) in group.guards.mask {
+        let column: MaskedColumn = name.get_ref().parse().map_err(|cause: String| Problem::at(&name, cause))?;
+        catalogs.find(&column.table.catalog, &name)?;
+        mask.insert(column, kind);
+    }
+    let max_scan = group.guards.max_scan.map(|size| size.0);
+    Ok(GroupConfig {
+        engines: listed.transpose()?,
+        objective: group.objective,
+        learning: group.learning.unwrap_or(true),
+        priority: group.priority,
+        queue: QueueLimits {
+            max_concurrent: group.max_concurrent,
+            max_queued: group.max_queued.unwrap_or(DEFAULT_MAX_QUEUED),
+            timeout: positive("queue_timeout", group.queue_timeout)?.unwrap_or(DEFAULT_QUEUE_TIMEOUT),
+        },
+        statement_timeout: positive("statement_timeout", group.statement_timeout)?,
+        memory: group.memory.map(|size| size.0),
+        result_cache: group.result_cache.unwrap_or(true),
+        rules: Vec::new(),
+        guards: GuardsConfig { read_only: group.guards.read_only, max_scan, mask },
+    })
+}
+
+/// Gives each rule to the groups that it names, or else to all.
+pub(super) fn add_rules(
+    groups: &mut BTreeMap<String, GroupConfig>,
+    rules: Vec<Spanned<file::Rule>>,
+    engines: &Names,
+    catalogs: &Names,
+) -> Result<(), Problem> {
+    for (number, place) in (1..).zip(&rules) {
+        let given = place.get_ref();
+        let action = match (&given.pin, &given.exclude) {
+            (Some(name), None) => Action::Pin(engines.find(name.get_ref(), name)?),
+            (None, Some(names)) => Action::Exclude(engines.find_all(names)?),
+            _ => return Err(Problem::at(place, "a rule needs either `pin` or `exclude`")),
+        };
+        let tables: Option<Pattern> = given.tables.as_ref().map(|text| table_pattern(text, catalogs)).transpose()?;
+        let [scan_over_bytes, scan_under_bytes] =
+            [given.scan_over, given.scan_under].map(|size| size.map(|size| size.0.as_u64()));
+        if scan_over_bytes.zip(scan_under_bytes).is_some_and(|(over, under)| over >= under) {
+            return Err(Problem::at(place, "`scan_over` must be less than `scan_under`"));
+        }
+        let rule = Rule { number, tables, shape: given.shape, scan_over_bytes, scan_under_bytes, action };
+        let named = given.groups.as_ref().map(|names| Names::of("group", groups).find_all(names)).transpose()?;
+        for (name, group) in groups.iter_mut() {
+            if named.as_ref().is_none_or(|named| named.contains(name)) {
+                group.rules.push(rule.clone());
+            }
+        }
+    }
+    Ok(())
+}

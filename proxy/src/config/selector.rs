@@ -1,0 +1,80 @@
+//! `[[selectors]]`: which group a statement runs in.
+//!
+//! A client chooses its protocol, and can change its `application_name` and tag at will. So the group is found in
+//! steps, from the user alone to all that the client says, and no step may weaken the guards of the one before.
+
+use icepilot_protocols::Protocol;
+use icepilot_router::Pattern;
+use toml::Spanned;
+
+use super::resolve::Names;
+use super::source::Problem;
+use super::{Config, DEFAULT_GROUP, file};
+
+#[derive(Clone, Debug)]
+pub struct Selector {
+    user: Option<Pattern>,
+    protocol: Option<Protocol>,
+    application_name: Option<Pattern>,
+    tag: Option<Pattern>,
+    group: String,
+}
+
+/// What is known of a session. What is `None` meets no condition.
+#[derive(Clone, Copy, Default)]
+pub struct Origin<'a> {
+    pub user: &'a str,
+    pub protocol: Option<Protocol>,
+    pub application_name: Option<&'a str>,
+    pub tag: Option<&'a str>,
+}
+
+impl Config {
+    /// The user's own group, and whether they are an admin.
+    pub fn membership(&self, user: &str) -> Option<(&str, bool)> {
+        let (group, admin) = match self.users.get(user) {
+            Some(known) => (known.group.as_str(), known.admin),
+            None => self.users.is_empty().then_some((DEFAULT_GROUP, true))?,
+        };
+        Some((self.select(group, Origin { user, ..Origin::default() }), admin))
+    }
+
+    /// `own` is the user's own group.
+    pub fn group_for<'a>(&'a self, own: &'a str, origin: Origin) -> &'a str {
+        let connected = self.select(own, Origin { application_name: None, tag: None, ..origin });
+        self.select(connected, origin)
+    }
+
+    fn select<'a>(&'a self, floor: &'a str, origin: Origin) -> &'a str {
+        let guards = |name: &str| self.groups.get(name).map(|group| &group.guards);
+        let is_safe =
+            |name: &str| guards(name).zip(guards(floor)).is_some_and(|(own, floor)| own.are_as_strict_as(floor));
+        let chosen = self.selectors.iter().find(|selector| selector.matches(origin) && is_safe(&selector.group));
+        chosen.map_or(floor, |selector| selector.group.as_str())
+    }
+}
+
+impl Selector {
+    pub(super) fn resolve(place: &Spanned<file::Selector>, groups: &Names) -> Result<Self, Problem> {
+        let file::Selector { user, protocol, application_name, tag, group } = place.get_ref();
+        if [user, application_name, tag].iter().all(|text| text.is_none()) && protocol.is_none() {
+            return Err(Problem::at(place, "a selector needs a `user`, `protocol`, `application_name` or `tag`"));
+        }
+        let protocol = protocol.as_ref().map(|protocol| match protocol {
+            file::Protocol::Postgres => Protocol::Postgres,
+            file::Protocol::Flight => Protocol::Flight,
+        });
+        let [user, application_name, tag] = [user, application_name, tag].map(|text| text.clone().map(Pattern));
+        Ok(Self { user, protocol, application_name, tag, group: groups.find(group.get_ref(), group)? })
+    }
+
+    fn matches(&self, origin: Origin) -> bool {
+        let meets = |pattern: &Option<Pattern>, text: Option<&str>| {
+            pattern.as_ref().is_none_or(|pattern| text.is_some_and(|text| pattern.matches(text)))
+        };
+        meets(&self.user, Some(origin.user))
+            && self.protocol.is_none_or(|protocol| origin.protocol == Some(protocol))
+            && meets(&self.application_name, origin.application_name)
+            && meets(&self.tag, origin.tag)
+    }
+}

@@ -4,10 +4,10 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from . import heal, plan, tpch
+from . import heal, isolation, plan, tpch
 from .report import hardware
 
-BENCHMARKS = {"heal": heal, "plan": plan, "tpch": tpch}
+BENCHMARKS = {"heal": heal, "isolation": isolation, "plan": plan, "tpch": tpch}
 
 
 def main() -> None:

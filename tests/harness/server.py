@@ -42,9 +42,14 @@ class Server:
         return flightsql.connect(f"grpc://127.0.0.1:{self.ports['flight']}", db_kwargs=credentials, autocommit=True)
 
     @contextmanager
-    def client(self, protocol: str = "postgres", engine: str | None = None, login: Login = ANYONE) -> Iterator[Client]:
+    def client(
+        self, protocol: str = "postgres", engine: str | None = None, login: Login = ANYONE, cached: bool = False
+    ) -> Iterator[Client]:
+        """Unless it is `cached`, each of its queries is a real run."""
         client = Client(self.postgres(login) if protocol == "postgres" else self.flight(login))
         try:
+            if not cached:
+                client.rows("SET icepilot.result_cache = off")
             if engine:
                 client.pin(engine)
             yield client

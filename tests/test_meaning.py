@@ -86,11 +86,14 @@ def test_where_engines_disagree_postgres_decides(pinned, sql, expected):
     assert pinned.rows(sql) == [expected]
 
 
-def test_named_zones_go_only_to_the_engine_that_has_our_rules_for_them(client):
-    sql = "SELECT date_trunc('day', ts AT TIME ZONE 'America/New_York') FROM meaning.one"
-    assert client.value(sql) == dt.datetime(2024, 3, 9)
-    client.pin("duckdb")
-    assert "America/New_York" in client.refusal(sql, "0A000")
+@pytest.mark.parametrize("zone", ["America/New_York", "Australia/Lord_Howe", "Pacific/Apia", "Asia/Kathmandu"])
+def test_named_zones_have_postgres_offsets_in_every_century(pinned, oracle, zone):
+    moments = (
+        "SELECT timestamp '1800-01-01' + n * interval '293 days 7 hours' + id * interval '500 hours' AS t "
+        "FROM shop.customers, generate_series(1, 600) n"
+    )
+    sql = f"SELECT t AT TIME ZONE '{zone}', t AT TIME ZONE 'UTC' AT TIME ZONE '{zone}' FROM ({moments}) m ORDER BY t"
+    oracle.check(pinned, sql, ordered=True)
 
 
 def test_integer_overflow_is_an_error(pinned):

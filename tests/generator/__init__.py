@@ -1,0 +1,1 @@
+"""Random typed queries, each made from a seed, over tables with NULLs and edge values."""

@@ -12,6 +12,13 @@ from .harness.server import serve
 JOIN = "SELECT country, sum(qty) FROM shop.orders o JOIN shop.customers c ON c.id = o.customer_id GROUP BY country"
 
 
+@pytest.fixture(scope="module")
+def server(lake, tmp_path_factory):
+    """It routes by the engines' rates alone, whatever has run before."""
+    with serve(tmp_path_factory.mktemp("routing"), lake.config() + "[groups.default]\nlearning = false\n") as server:
+        yield server
+
+
 def verdicts(client, sql):
     return dict(re.findall(r"engine (\w+): (.+)", client.explain(sql)))
 

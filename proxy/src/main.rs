@@ -15,6 +15,7 @@ mod report;
 mod served;
 mod server;
 mod signals;
+mod upkeep;
 
 use std::io::{self, IsTerminal};
 use std::process::ExitCode;

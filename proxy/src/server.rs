@@ -23,6 +23,7 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::config::{Config, Listen};
 use crate::gateway::Gateway;
 use crate::signals::Signals;
+use crate::upkeep::Upkeep;
 use crate::{catalogs, http, served};
 
 /// Within the 30 seconds that Kubernetes allows by default.
@@ -51,6 +52,7 @@ pub struct Server {
     pub addresses: Listen,
     config: Arc<Config>,
     procedures: Procedures,
+    upkeep: Upkeep,
     shutdown: CancellationToken,
     /// Each runs until `shutdown`, and gives its name if it ends without an error.
     parts: JoinSet<anyhow::Result<&'static str>>,
@@ -79,7 +81,8 @@ impl Server {
         let config = Arc::new(config);
         let procedures = procedures(config.clone(), lake.clone(), store.clone());
         let gateway =
-            Arc::new(Gateway::new(&config, lake.clone(), store, log.clone(), procedures.clone(), cpu.clone())?);
+            Arc::new(Gateway::new(&config, lake.clone(), store.clone(), log.clone(), procedures.clone(), cpu.clone())?);
+        let upkeep = Upkeep::start(gateway.engines(), store).await.context("could not read what was learned")?;
         let catalog = served::routes(config.clone(), gateway.clone(), lake.clone(), log.clone())?;
 
         let shutdown = CancellationToken::new();
@@ -93,7 +96,7 @@ impl Server {
         tracing::info!("listening for postgres on {}", addresses.postgres);
         tracing::info!("listening for flight on {}", addresses.flight);
         tracing::info!("listening for http on {}", addresses.http);
-        Ok(Self { lake, log, addresses, config, procedures, shutdown, parts, http, _lock: lock })
+        Ok(Self { lake, log, addresses, config, procedures, upkeep, shutdown, parts, http, _lock: lock })
     }
 
     pub fn start_healing(&mut self) -> anyhow::Result<()> {
@@ -122,7 +125,7 @@ impl Server {
         }
     }
 
-    /// Another signal cuts the wait short. The query log is flushed either way.
+    /// Another signal cuts the wait short. The query log and the lessons are flushed either way.
     pub async fn stop(mut self, signals: &mut Signals) {
         tracing::info!("shutting down");
         self.shutdown.cancel();
@@ -140,6 +143,7 @@ impl Server {
         }
         self.parts.abort_all();
         self.log.flush().await;
+        self.upkeep.flush().await;
     }
 }
 

@@ -1,89 +1,90 @@
 //! Routing: drop the engines that can't run a query, and rank the rest by what it would take them.
 
+use std::sync::Arc;
+
 use icepilot_types::{QueryError, SqlState};
-use serde::Deserialize;
 
-use crate::{Estimate, Guarded, Ineligible, NamedEngine};
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Objective {
-    /// The time until the last row.
-    #[default]
-    Latency,
-    /// The processor time used.
-    Cost,
-}
-
-/// What each kind of work costs an engine, in milliseconds of one thread.
-#[derive(Clone, Copy, Debug)]
-pub struct Profile {
-    /// Not shared among threads.
-    pub startup_ms: f64,
-    pub per_file_ms: f64,
-    pub per_delete_file_ms: f64,
-    pub per_mib_ms: f64,
-    /// These three are per million rows scanned, in a query with a join, an aggregate or a sort.
-    pub join_ms: f64,
-    pub aggregate_ms: f64,
-    pub sort_ms: f64,
-    pub threads: usize,
-}
+use crate::learn::Topic;
+use crate::predict::Candidate;
+use crate::{Engine, Group, Guarded, Ineligible, NamedEngine, Objective};
 
 pub struct Decision {
-    /// The eligible engines with their predictions in milliseconds, best first.
-    pub ranked: Vec<(NamedEngine, f64)>,
-    pub ineligible: Vec<(String, Ineligible)>,
-    pub objective: Objective,
-    pub pinned: Option<String>,
-}
-
-impl Profile {
-    pub fn predict_ms(&self, estimate: &Estimate, objective: Objective) -> f64 {
-        let (read, shape) = (estimate.read(), estimate.shape);
-        let rates = [(shape.joins, self.join_ms), (shape.aggregates, self.aggregate_ms), (shape.sorts, self.sort_ms)];
-        let per_million_rows: f64 = rates.iter().filter(|(count, _)| *count > 0).map(|(_, rate)| rate).sum();
-        let work = self.per_file_ms * estimate.files() as f64
-            + self.per_delete_file_ms * estimate.delete_files() as f64
-            + self.per_mib_ms * read.bytes as f64 / f64::from(1 << 20)
-            + per_million_rows * read.rows as f64 / 1e6;
-        self.startup_ms + if objective == Objective::Latency { work / self.threads as f64 } else { work }
-    }
+    /// The eligible engines, best first.
+    pub(crate) ranked: Vec<Candidate>,
+    pub(crate) ineligible: Vec<(String, Ineligible)>,
+    pub(crate) objective: Objective,
+    pub(crate) pinned: Option<String>,
+    /// `None` if nothing is learned of this query.
+    pub(crate) topic: Option<Topic>,
 }
 
 impl Decision {
-    pub fn new(query: &Guarded, engines: &[NamedEngine], objective: Objective, pinned: Option<&str>) -> Self {
-        let (mut ranked, mut ineligible) = (Vec::new(), Vec::new());
-        for candidate in engines {
-            let verdict = match pinned {
-                Some(pinned) if pinned != candidate.name => {
-                    Err(Ineligible(format!("the session is pinned to {pinned}")))
-                }
-                _ => candidate.engine.supports(query),
+    /// `split` offers a way for an engine to run part of a query that it declines, with a description.
+    pub fn new(
+        query: &Guarded,
+        group: &Group,
+        pinned: Option<&str>,
+        split: impl Fn(&NamedEngine) -> Option<(Arc<dyn Engine>, String)>,
+    ) -> Self {
+        let topic = group.learning.then(|| Topic::of(query, &group.name)).flatten();
+        let candidate = |engine| Candidate::new(engine, &query.estimate, group.objective, topic.as_ref());
+        let (mut ranked, mut ineligible, mut declined) = (Vec::new(), Vec::new(), Vec::new());
+        for engine in &group.engines {
+            let allowed = match pinned {
+                Some(pinned) if pinned != engine.name => Err(Ineligible(format!("the session is pinned to {pinned}"))),
+                _ => group.permits(query, &engine.name),
             };
-            match verdict {
-                Ok(()) => {
-                    ranked.push((candidate.clone(), candidate.engine.profile().predict_ms(&query.estimate, objective)))
-                }
-                Err(why) => ineligible.push((candidate.name.clone(), why)),
+            match allowed.map(|()| engine.engine.supports(query)) {
+                Ok(Ok(())) => ranked.push(candidate(engine.clone())),
+                Ok(Err(why)) if pinned.is_none() => declined.push((engine, why)),
+                Ok(Err(why)) | Err(why) => ineligible.push((engine.name.clone(), why)),
             }
         }
-        ranked.sort_by(|a, b| a.1.total_cmp(&b.1));
-        Self { ranked, ineligible, objective, pinned: pinned.map(String::from) }
+        for (engine, why) in declined {
+            // Planning a split takes time, which a query that is better off elsewhere shouldn't pay.
+            let whole = candidate(engine.clone());
+            let could_win = ranked
+                .iter()
+                .all(|other| (whole.handicap, whole.uncorrected_ms) < (other.handicap, other.uncorrected_ms));
+            match could_win.then(|| split(engine)).flatten() {
+                Some((parts, how)) => {
+                    ranked.push(Candidate { split: Some(how), ..candidate(engine.with_engine(parts)) });
+                }
+                None => ineligible.push((engine.name.clone(), why)),
+            }
+        }
+        rank(&mut ranked);
+        Self { ranked, ineligible, objective: group.objective, pinned: pinned.map(String::from), topic }
+    }
+
+    /// For a query that is `engine`'s to answer, whatever the group and the session say.
+    pub fn only(query: &Guarded, engine: &NamedEngine) -> Self {
+        let objective = Objective::default();
+        let (ranked, ineligible) = match engine.engine.supports(query) {
+            Ok(()) => (vec![Candidate::new(engine.clone(), &query.estimate, objective, None)], Vec::new()),
+            Err(why) => (Vec::new(), vec![(engine.name.clone(), why)]),
+        };
+        Self { ranked, ineligible, objective, pinned: None, topic: None }
     }
 
     pub fn chosen(&self) -> Result<&NamedEngine, QueryError> {
-        self.ranked.first().map(|(engine, _)| engine).ok_or_else(|| self.refusal())
+        self.ranked.first().map(|best| &best.engine).ok_or_else(|| self.refusal())
     }
 
     /// Why the chosen engine won.
-    pub fn reason(&self) -> String {
-        let measure = self.measure();
+    pub(crate) fn reason(&self) -> String {
         match (&self.pinned, &self.ranked[..]) {
             (Some(_), _) => "pinned by the session".into(),
-            (None, [(_, best), (second, next), ..]) => {
-                format!("lowest predicted {measure}: {best:.2} ms, against {next:.2} ms on {}", second.name)
-            }
+            (None, [best, next, ..]) => match next.handicap.filter(|_| next.handicap != best.handicap) {
+                Some(handicap) => format!("{} {handicap}", next.engine.name),
+                None => {
+                    let (measure, best_ms, next_ms) = (self.measure(), best.predicted_ms, next.predicted_ms);
+                    format!(
+                        "lowest predicted {measure}: {best_ms:.2} ms, against {next_ms:.2} ms on {}",
+                        next.engine.name
+                    )
+                }
+            },
             (None, _) => "the only eligible engine".into(),
         }
     }
@@ -107,4 +108,14 @@ impl Decision {
                 .with_hint("SET icepilot.engine = 'auto' lets another engine run it."),
         }
     }
+}
+
+/// A query that is harder than it looks is taken to be so everywhere, until an engine's own runs say otherwise.
+/// Without that, any engine would win for not having been tried.
+pub(crate) fn rank(candidates: &mut [Candidate]) {
+    let shared = candidates.iter().filter_map(|candidate| candidate.lesson.correction()).reduce(f64::max);
+    for candidate in candidates.iter_mut() {
+        candidate.predicted_ms = candidate.uncorrected_ms * candidate.lesson.correction().or(shared).unwrap_or(1.0);
+    }
+    candidates.sort_by(|a, b| a.handicap.cmp(&b.handicap).then(a.predicted_ms.total_cmp(&b.predicted_ms)));
 }

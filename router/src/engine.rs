@@ -4,6 +4,8 @@
 //! whether the client has seen rows yet.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::{Duration, Instant};
 
 use arrow::array::RecordBatch;
 use arrow::compute::{CastOptions, cast_with_options};
@@ -14,8 +16,12 @@ use futures::StreamExt;
 use futures::stream::BoxStream;
 use icepilot_lake::BytesRead;
 use icepilot_types::{QueryError, SqlState};
+use metrics::gauge;
+use parking_lot::Mutex;
 
-use crate::{Admitted, Guarded, Profile};
+use crate::{Admitted, Breaker, Circuit, Guarded, Lessons, Profile};
+
+const PROBE_DEADLINE: Duration = Duration::from_secs(5);
 
 pub type BatchStream = BoxStream<'static, Result<RecordBatch, QueryError>>;
 
@@ -29,23 +35,95 @@ pub trait Engine: Send + Sync {
     /// Starts `query`, and adds to `bytes_read` as it goes. Dropping the future or the stream cancels it.
     ///
     /// The batches have the result's columns in order, in any types that cast to the promised ones.
+    ///
+    /// An error's SQLSTATE says whether another engine is tried: class 08 or 57P01 to 57P03 when it is down, 53000 or
+    /// 53300 when it is overloaded, 53100 or 53200 when it has no room, and XX000 for a defect. No other moves a query.
     async fn execute(&self, query: &Admitted, bytes_read: Arc<BytesRead>) -> Result<BatchStream, QueryError>;
 
     /// The engine's own plan, for `EXPLAIN VERBOSE`. It must hold no secret.
     async fn describe(&self, query: &Admitted) -> Result<String, QueryError>;
+
+    /// Whether it would take a query now. Asked every few seconds, so it must be cheap. Every user can read the error.
+    async fn probe(&self) -> Result<(), QueryError> {
+        Ok(())
+    }
 }
 
 /// Why an engine can't run a query, as a lowercase fragment.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Ineligible(pub String);
 
+/// An engine, and what is known of it. Clones share that knowledge.
 #[derive(Clone)]
 pub struct NamedEngine {
     pub name: String,
     pub engine: Arc<dyn Engine>,
+    /// A query that reads more goes to another engine, if one takes it.
+    pub largest_scan_bytes: Option<u64>,
+    state: Arc<State>,
 }
 
+struct State {
+    running: AtomicUsize,
+    breaker: Mutex<Breaker>,
+    lessons: Lessons,
+}
+
+/// Counts a query among an engine's running ones, until it is dropped.
+pub(crate) struct Running<'a>(&'a AtomicUsize);
+
 impl NamedEngine {
+    pub fn new(name: String, engine: Arc<dyn Engine>, largest_scan_bytes: Option<u64>) -> Self {
+        let state = State { running: AtomicUsize::new(0), breaker: Mutex::default(), lessons: Lessons::new() };
+        Self { name, engine, largest_scan_bytes, state: Arc::new(state) }
+    }
+
+    /// Another way to the same engine, with the same queue, breaker and lessons.
+    pub fn with_engine(&self, engine: Arc<dyn Engine>) -> Self {
+        Self { engine, ..self.clone() }
+    }
+
+    /// The queries whose next rows are being waited for. One that waits for its client is no load.
+    pub fn running(&self) -> usize {
+        self.state.running.load(Ordering::Relaxed)
+    }
+
+    pub fn lessons(&self) -> &Lessons {
+        &self.state.lessons
+    }
+
+    pub fn breaker(&self) -> Breaker {
+        self.state.breaker.lock().clone()
+    }
+
+    /// Asks the engine how it is, and tells its breaker.
+    pub async fn probe(&self) {
+        let silent = |_| Err(SqlState::IoError.error("it did not answer a probe in time"));
+        let outcome = tokio::time::timeout(PROBE_DEADLINE, self.engine.probe()).await.unwrap_or_else(silent);
+        self.tell_breaker(|breaker| breaker.probed(&outcome, Instant::now()));
+        gauge!("icepilot_engine_up", "engine" => self.name.clone()).set(u8::from(outcome.is_ok()));
+        self.publish(self.breaker().circuit);
+    }
+
+    pub(crate) fn tell_breaker(&self, news: impl FnOnce(&mut Breaker)) {
+        let mut breaker = self.state.breaker.lock();
+        let before = breaker.circuit;
+        news(&mut breaker);
+        if breaker.circuit != before {
+            tracing::warn!("the circuit of engine \"{}\" is now {}", self.name, <&str>::from(breaker.circuit));
+            self.publish(breaker.circuit);
+        }
+    }
+
+    fn publish(&self, circuit: Circuit) {
+        gauge!("icepilot_engine_circuit_open", "engine" => self.name.clone()).set(u8::from(circuit == Circuit::Open));
+    }
+
+    pub(crate) fn count_running(&self) -> Running<'_> {
+        self.state.running.fetch_add(1, Ordering::Relaxed);
+        Running(&self.state.running)
+    }
+
     /// Runs `query`, with exactly the columns that were promised before an engine was chosen.
     pub async fn run(&self, query: &Admitted, bytes_read: Arc<BytesRead>) -> Result<BatchStream, QueryError> {
         let columns = query.columns.clone();
@@ -59,7 +137,14 @@ impl NamedEngine {
     }
 }
 
-fn conform(batch: &RecordBatch, columns: &SchemaRef) -> Result<RecordBatch, ArrowError> {
+impl Drop for Running<'_> {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Ordering::Relaxed);
+    }
+}
+
+/// Gives `batch` the names and types of `columns`, or fails where a value doesn't fit.
+pub fn conform(batch: &RecordBatch, columns: &SchemaRef) -> Result<RecordBatch, ArrowError> {
     let strict = CastOptions { safe: false, ..CastOptions::default() };
     let pairs = batch.columns().iter().zip(columns.fields());
     let arrays = pairs.map(|(values, column)| cast_with_options(values, column.data_type(), &strict));

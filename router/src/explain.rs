@@ -3,6 +3,8 @@
 use bytesize::ByteSize;
 use icepilot_lake::Volume;
 
+use crate::learn::TRUSTED_RUNS;
+use crate::predict::Candidate;
 use crate::{Decision, Group, Guarded, Ineligible, ScanEstimate, Shape};
 
 pub fn explain(query: &Guarded, group: &Group, decision: &Decision) -> Vec<String> {
@@ -29,17 +31,37 @@ pub fn explain(query: &Guarded, group: &Group, decision: &Decision) -> Vec<Strin
         None => format!("guard max_scan: passed, {} of {}", ByteSize(estimate.file_bytes()), ByteSize(limit)),
     }));
 
-    for (place, (engine, predicted_ms)) in decision.ranked.iter().enumerate() {
-        let prediction = format!("predicted {} {predicted_ms:.2} ms", decision.measure());
-        lines.push(match (place, refusal) {
-            (_, Some(_)) => format!("engine {}: not run, {prediction}", engine.name),
-            (0, None) if decision.ranked.len() > 1 => format!("engine {}: chosen, {}", engine.name, decision.reason()),
-            (0, None) => format!("engine {}: chosen, {}, {prediction}", engine.name, decision.reason()),
-            _ => format!("engine {}: lost, {prediction}", engine.name),
-        });
+    lines.extend(group.explain_rules(query));
+    for (place, candidate) in decision.ranked.iter().enumerate() {
+        let prediction = format!("predicted {} {:.2} ms", decision.measure(), candidate.predicted_ms);
+        let verdict = match (place, refusal) {
+            (_, Some(_)) => format!("not run, {prediction}"),
+            (0, None) if decision.ranked.len() > 1 => format!("chosen, {}", decision.reason()),
+            (0, None) => format!("chosen, {}, {prediction}", decision.reason()),
+            _ => format!("lost, {prediction}"),
+        };
+        lines.push(format!("engine {}: {verdict}{}", candidate.engine.name, circumstances(candidate)));
     }
     lines.extend(decision.ineligible.iter().map(|(name, Ineligible(why))| format!("engine {name}: ineligible, {why}")));
+    lines.extend(decision.ranked.iter().filter_map(learned));
     lines
+}
+
+fn circumstances(candidate: &Candidate) -> String {
+    let notes = [
+        candidate.handicap.map(|handicap| format!("; it {handicap}")),
+        (candidate.queue > 0).then(|| format!("; running {} queries", candidate.queue)),
+        candidate.split.as_ref().map(|how| format!("; {how}")),
+    ];
+    notes.into_iter().flatten().collect()
+}
+
+fn learned(Candidate { engine, lesson, uncorrected_ms, .. }: &Candidate) -> Option<String> {
+    let finding = match lesson.correction() {
+        Some(factor) => format!("{factor:.2} times the {uncorrected_ms:.2} ms that its rates predict"),
+        None => format!("nothing until there are {TRUSTED_RUNS}"),
+    };
+    (lesson.runs() > 0).then(|| format!("learned on {} from {} runs: {finding}", engine.name, lesson.runs()))
 }
 
 fn scan(estimate: &ScanEstimate) -> String {

@@ -11,7 +11,8 @@ use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePool, SqlitePo
 use sqlx::{Executor, Row, Sqlite, Transaction};
 
 /// The schema's version is the number of these that have run. Add to the end, and never edit one.
-const MIGRATIONS: &[&str] = &[include_str!("migrations/1_queries_and_operations.sql")];
+const MIGRATIONS: &[&str] =
+    &[include_str!("migrations/1_queries_and_operations.sql"), include_str!("migrations/2_lessons.sql")];
 
 #[derive(Clone, Debug)]
 pub struct Store {

@@ -1,8 +1,9 @@
-//! Durable state in SQLite: the queries that ran, and the operations on tables.
+//! Durable state in SQLite: the queries that ran, the operations on tables, and what routing has learned.
 //!
 //! Nothing here knows of Iceberg or of SQL planning. No query waits for the store: records travel by [`QueryLog`].
 
 mod database;
+mod lessons;
 mod operations;
 mod queries;
 mod query_log;

@@ -3,9 +3,8 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use icepilot_lake::BytesRead;
 use icepilot_protocols::Protocol;
-use icepilot_router::{Comparison, Estimate, Filter, ScanEstimate};
+use icepilot_router::{Comparison, Estimate, Filter, Route, ScanEstimate, Trace};
 use icepilot_store::{FilterColumn, FilterKind, QueryLog, QueryRecord, QueryStatus, TableRead};
 use icepilot_types::{QueryError, SqlState};
 use metrics::{counter, gauge, histogram};
@@ -16,7 +15,8 @@ const RUNNING: &str = "icepilot_queries_running";
 
 /// Dropped without [`Self::finish`], it records the query as cancelled.
 pub(super) struct Recorder {
-    pub bytes_read: Arc<BytesRead>,
+    trace: Arc<Trace>,
+    planned_files: u64,
     log: QueryLog,
     started: Instant,
     record: QueryRecord,
@@ -53,7 +53,7 @@ impl Recorder {
             bytes_scanned: 0,
             scans: Vec::new(),
         };
-        Self { bytes_read: Arc::default(), log, started: Instant::now(), record }
+        Self { trace: Arc::default(), planned_files: 0, log, started: Instant::now(), record }
     }
 
     pub fn planned(&mut self, estimate: &Estimate) {
@@ -72,11 +72,18 @@ impl Recorder {
             filters: scan.filters.iter().map(filter).collect(),
         };
         self.record.scans = estimate.scans.iter().map(read).collect();
+        self.planned_files = estimate.files() as u64;
     }
 
-    pub fn routed(&mut self, engine: &str, reason: String, files: usize) {
-        (self.record.engine, self.record.reason) = (Some(engine.into()), Some(reason));
-        self.record.files_scanned = files as u64;
+    /// Where a run says which engine has the query, and what it has read.
+    pub fn trace(&self) -> Arc<Trace> {
+        self.trace.clone()
+    }
+
+    /// Nothing was scanned, so it is no evidence for layout advice.
+    pub fn cached(&mut self, reason: &str) {
+        (self.record.engine, self.record.reason) = (Some("cache".into()), Some(reason.into()));
+        self.record.scans.clear();
     }
 
     pub fn sent(&mut self, rows: usize) {
@@ -88,6 +95,8 @@ impl Recorder {
         self.record.status = match error.map(|error| error.state) {
             None => QueryStatus::Ok,
             Some(ReadOnlySqlTransaction | ConfigurationLimitExceeded | InsufficientPrivilege) => QueryStatus::Rejected,
+            // Without an engine, it is the group's queue that had no room.
+            Some(SqlState::InsufficientResources) if self.trace.route().is_none() => QueryStatus::Rejected,
             Some(QueryCanceled) => QueryStatus::Cancelled,
             Some(_) => QueryStatus::Failed,
         };
@@ -99,7 +108,10 @@ impl Recorder {
 impl Drop for Recorder {
     fn drop(&mut self) {
         let (record, elapsed) = (&mut self.record, self.started.elapsed());
-        (record.duration_ms, record.bytes_scanned) = (elapsed.as_secs_f64() * 1e3, self.bytes_read.get());
+        (record.duration_ms, record.bytes_scanned) = (elapsed.as_secs_f64() * 1e3, self.trace.bytes_read.get());
+        if let Some(Route { engine, reason }) = self.trace.route() {
+            (record.engine, record.reason, record.files_scanned) = (Some(engine), Some(reason), self.planned_files);
+        }
         if std::thread::panicking() {
             (record.status, record.sqlstate) = (QueryStatus::Failed, Some(SqlState::InternalError.code().into()));
         }

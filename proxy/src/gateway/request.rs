@@ -7,8 +7,9 @@ use std::time::Instant;
 use arrow::array::ArrayRef;
 use bytesize::ByteSize;
 use futures::TryStreamExt;
+use icepilot_engines::Split;
 use icepilot_lake::{AsOf, Table, TableName};
-use icepilot_router::{Admitted, BatchStream, Decision, Guarded, Slot};
+use icepilot_router::{Admitted, BatchStream, Decision, Guarded, NamedEngine, Slot, Trials, Turn};
 use icepilot_sql::{BoundQuery, Context, ExplainOptions, Name, Parameters, Query, SearchPath, Source, from_lake};
 use icepilot_types::{QueryError, SqlState};
 
@@ -68,22 +69,30 @@ impl Request {
     }
 
     pub async fn run(&self, query: &Query, parameters: &[ArrayRef], output: &mut Output) -> Result<(), QueryError> {
-        let (query, batches, slot) = self.open(query, parameters, &mut output.recorder).await?;
+        let (query, decision) = self.admit(query, parameters, &mut output.recorder).await?;
+        let (batches, slot) = match self.turn(&query).await? {
+            Turn::Reused(batches, reuse) => {
+                output.recorder.cached(reuse.reason());
+                (batches, Slot::default())
+            }
+            Turn::Run(slot, lead) => {
+                let started = decision.run(query.clone(), Trials::Allowed, output.recorder.trace());
+                (lead.keep(started).await?, slot)
+            }
+        };
         output.send(query.columns.clone(), batches, slot).await
     }
 
-    /// Takes a query as far as its running engine.
+    /// The rows that a write is made from. They never come from the result cache.
     pub async fn open(
         &self,
         query: &Query,
         parameters: &[ArrayRef],
         recorder: &mut Recorder,
-    ) -> Result<(Admitted, BatchStream, Slot<'_>), QueryError> {
-        let (guarded, decision) = self.route(query, parameters).await?;
-        recorder.planned(&guarded.estimate);
-        let query = guarded.admit()?;
-        let slot = if is_own(&query) { Slot::default() } else { self.identity.group.slot().await };
-        let batches = self.start(&query, &decision, recorder).await?;
+    ) -> Result<(Arc<Admitted>, BatchStream, Slot<'_>), QueryError> {
+        let (query, decision) = self.admit(query, parameters, recorder).await?;
+        let slot = self.slot(&query).await?;
+        let batches = decision.run(query.clone(), Trials::Never, recorder.trace())?;
         Ok((query, batches, slot))
     }
 
@@ -109,9 +118,10 @@ impl Request {
             recorder.planned(&guarded.estimate);
         }
         let query = match guarded.admit() {
-            Ok(query) => query,
+            Ok(query) => Arc::new(query),
             Err(refusal) => return if options.analyze { Err(refusal.into()) } else { Ok(lines) },
         };
+        lines.push(self.explain_cache(&query));
         if let Ok(chosen) = decision.chosen()
             && options.verbose
         {
@@ -119,10 +129,11 @@ impl Request {
             lines.extend(chosen.engine.describe(&query).await?.lines().map(|line| format!("  {line}")));
         }
         if options.analyze {
-            let (_slot, started) = (self.identity.group.slot().await, Instant::now());
-            let batches = self.start(&query, &decision, recorder).await?;
+            let (_slot, started) = (self.slot(&query).await?, Instant::now());
+            let batches = decision.run(query, Trials::Never, recorder.trace())?;
             let rows = batches.try_fold(0, |rows, batch| async move { Ok(rows + batch.num_rows()) }).await?;
-            let (read, elapsed_ms) = (ByteSize(recorder.bytes_read.get()), started.elapsed().as_secs_f64() * 1e3);
+            let (read, elapsed_ms) =
+                (ByteSize(recorder.trace().bytes_read.get()), started.elapsed().as_secs_f64() * 1e3);
             lines.push(format!("actual: {rows} rows, {read} read, {elapsed_ms:.2} ms"));
         }
         Ok(lines)
@@ -131,17 +142,21 @@ impl Request {
     pub async fn route(&self, query: &Query, parameters: &[ArrayRef]) -> Result<(Guarded, Decision), QueryError> {
         let group = &self.identity.group;
         let guarded = group.guards.apply(self.bind(query, Parameters::Values(parameters)).await?).await?;
-        let (engines, pinned) = match self.settings.engine.as_deref() {
-            _ if is_own(&guarded) => (std::slice::from_ref(&self.shared.own_engine), None),
+        let split = |remote: &NamedEngine| {
+            let split = Split::plan(&guarded, remote.engine.clone(), self.shared.own_engine.engine.clone())?;
+            let how = split.to_string();
+            Some((Arc::new(split) as _, how))
+        };
+        let decision = match self.settings.engine.as_deref() {
+            _ if is_own(&guarded) => Decision::only(&guarded, &self.shared.own_engine),
             Some(pinned) if group.engines.iter().all(|engine| engine.name != pinned) => {
                 let message = format!("engine \"{pinned}\" is not available to group \"{}\"", group.name);
                 return Err(SqlState::FeatureNotSupported
                     .error(message)
                     .with_hint("SET icepilot.engine = 'auto' routes."));
             }
-            pinned => (&group.engines[..], pinned),
+            pinned => Decision::new(&guarded, group, pinned, split),
         };
-        let decision = Decision::new(&guarded, engines, group.objective, pinned);
         Ok((guarded, decision))
     }
 
@@ -154,19 +169,19 @@ impl Request {
         Context { tables, versions, search_path: self.search_path(), user, zone, now: chrono::Utc::now() }
     }
 
-    async fn start(
+    async fn admit(
         &self,
-        query: &Admitted,
-        decision: &Decision,
+        query: &Query,
+        parameters: &[ArrayRef],
         recorder: &mut Recorder,
-    ) -> Result<BatchStream, QueryError> {
-        let chosen = decision.chosen()?;
-        recorder.routed(&chosen.name, decision.reason(), query.estimate.files());
-        chosen.run(query, recorder.bytes_read.clone()).await
+    ) -> Result<(Arc<Admitted>, Decision), QueryError> {
+        let (guarded, decision) = self.route(query, parameters).await?;
+        recorder.planned(&guarded.estimate);
+        Ok((Arc::new(guarded.admit()?), decision))
     }
 }
 
 /// Whether it reads system or metadata tables and nothing else.
-fn is_own(query: &Guarded) -> bool {
+pub(super) fn is_own(query: &Guarded) -> bool {
     !query.sources.is_empty() && query.sources.values().all(|source| !matches!(source, Source::Iceberg(_)))
 }

@@ -47,7 +47,7 @@ pub(super) async fn start(
     recorder: Recorder,
 ) -> Result<Reply, QueryError> {
     let (sender, events) = mpsc::channel(BUFFERED_EVENTS);
-    let cpu = request.shared.cpu.clone();
+    let cpu = request.identity.group.cpu.clone();
     let task = cpu.spawn(async move {
         let mut output = Output { recorder, events: sender };
         let work = async {

@@ -1,5 +1,6 @@
 //! The `icepilot` namespace: tables that the proxy answers from its own state.
 
+mod engines;
 mod operations;
 mod queries;
 mod tables;
@@ -33,6 +34,7 @@ pub(super) fn table(name: &str, shared: &Arc<Shared>, identity: &Identity) -> Op
     let (shared, only_user) = (shared.clone(), (!identity.admin).then(|| identity.client.user.clone()));
     match name {
         "queries" => source(queries::columns, move || queries::read(shared.clone(), only_user.clone())),
+        "engines" => source(engines::columns, move || stream::iter([Ok(engines::read(&shared))]).boxed()),
         "tables" => source(tables::columns, move || stream::once(tables::read(shared.clone())).boxed()),
         "operations" => source(operations::columns, move || stream::once(operations::read(shared.clone())).boxed()),
         _ => None,

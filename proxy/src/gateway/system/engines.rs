@@ -1,0 +1,28 @@
+//! `icepilot.engines`
+
+use icepilot_router::{Breaker, Circuit, NamedEngine};
+
+use super::{Columns, Shared, integers, texts};
+
+type Row = (NamedEngine, Breaker);
+
+pub(super) fn read(shared: &Shared) -> Vec<Row> {
+    shared.engines.iter().map(|engine| (engine.clone(), engine.breaker())).collect()
+}
+
+pub(super) fn columns(rows: &[Row]) -> Columns {
+    let status = |circuit| match circuit {
+        Circuit::Closed => "up",
+        Circuit::Open => "down",
+        Circuit::HalfOpen => "recovering",
+    };
+    vec![
+        ("name", texts(rows, |(engine, _)| Some(&engine.name))),
+        ("status", texts(rows, |(_, breaker)| Some(status(breaker.circuit)))),
+        ("circuit", texts(rows, |(_, breaker)| Some(<&str>::from(breaker.circuit)))),
+        ("running", integers(rows, |(engine, _)| Some(engine.running()))),
+        ("failures_in_a_row", integers(rows, |(_, breaker)| Some(breaker.failures_in_a_row))),
+        ("last_error", texts(rows, |(_, breaker)| breaker.last_error.as_ref())),
+        ("largest_scan_bytes", integers(rows, |(engine, _)| engine.largest_scan_bytes)),
+    ]
+}

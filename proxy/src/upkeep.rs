@@ -1,0 +1,72 @@
+//! What is done for each engine beside its queries: it is probed, and what was learned of it is kept in the store.
+
+use std::time::Duration;
+
+use icepilot_router::{Fingerprint, Lessons, NamedEngine};
+use icepilot_store::{Store, StoreError};
+use tokio::task::JoinSet;
+
+const PROBE_EVERY: Duration = Duration::from_secs(2);
+const SAVE_EVERY: Duration = Duration::from_secs(2);
+
+pub struct Upkeep {
+    engines: Vec<NamedEngine>,
+    store: Store,
+    _tasks: JoinSet<()>,
+}
+
+impl Upkeep {
+    /// Returns once the lessons are restored, and goes on until it is dropped.
+    pub async fn start(engines: &[NamedEngine], store: Store) -> Result<Self, StoreError> {
+        describe_metrics();
+        let mut tasks = JoinSet::new();
+        for engine in engines {
+            for (fingerprint, lesson) in store.lessons(&engine.name).await? {
+                engine.lessons().restore(Fingerprint(fingerprint), lesson);
+            }
+            tasks.spawn(keep_probing(engine.clone()));
+            tasks.spawn(keep_saving(engine.clone(), store.clone()));
+        }
+        Ok(Self { engines: engines.to_vec(), store, _tasks: tasks })
+    }
+
+    pub async fn flush(&self) {
+        for engine in &self.engines {
+            save(engine, &self.store).await;
+        }
+    }
+}
+
+async fn keep_probing(engine: NamedEngine) {
+    loop {
+        engine.probe().await;
+        metrics::gauge!("icepilot_engine_running", "engine" => engine.name.clone()).set(engine.running() as f64);
+        tokio::time::sleep(PROBE_EVERY).await;
+    }
+}
+
+async fn keep_saving(engine: NamedEngine, store: Store) {
+    loop {
+        tokio::time::sleep(SAVE_EVERY).await;
+        save(&engine, &store).await;
+    }
+}
+
+/// A lesson that can't be saved is tried again after its next run.
+async fn save(engine: &NamedEngine, store: &Store) {
+    let unsaved = engine.lessons().take_unsaved().into_iter();
+    let lessons: Vec<_> = unsaved.map(|(Fingerprint(fingerprint), lesson)| (fingerprint, lesson)).collect();
+    if !lessons.is_empty()
+        && let Err(error) = store.save_lessons(&engine.name, &lessons, Lessons::CAPACITY, chrono::Utc::now()).await
+    {
+        tracing::warn!(%error, "could not save what was learned of engine \"{}\"", engine.name);
+    }
+}
+
+fn describe_metrics() {
+    metrics::describe_gauge!("icepilot_engine_up", "Whether the engine passed its last probe");
+    metrics::describe_gauge!("icepilot_engine_circuit_open", "Whether queries are kept from the engine");
+    metrics::describe_gauge!("icepilot_engine_running", "Queries that the engine was working on at its last probe");
+    metrics::describe_counter!("icepilot_engine_failovers_total", "Queries that moved on from the engine's failure");
+    metrics::describe_counter!("icepilot_engine_trials_total", "Queries sent to the engine to check a prediction");
+}

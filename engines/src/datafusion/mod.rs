@@ -1,17 +1,19 @@
 //! Embedded DataFusion. It runs the optimized plan as it is, and reads through the lake's own provider.
 
 mod aggregates;
+mod frames;
 mod outer_joins;
-mod subqueries;
+mod projections;
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::error::DataFusionError;
 use datafusion::execution::memory_pool::FairSpillPool;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SessionState, SessionStateBuilder};
+use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 use datafusion::physical_plan::coop::CooperativeExec;
 use datafusion::physical_plan::{ExecutionPlan, displayable, execute_stream};
@@ -47,6 +49,9 @@ impl DataFusion {
         optimizer.enable_aggregate_dynamic_filter_pushdown = false;
         let mut rules = PhysicalOptimizer::new().rules;
         rules.insert(0, Arc::new(outer_joins::ForgetConstants));
+        for rule in rules.iter_mut().filter(|rule| rule.name() == "ProjectionPushdown") {
+            *rule = Arc::new(projections::ProjectionPushdown);
+        }
         let builder = SessionStateBuilder::new().with_config(config).with_runtime_env(runtime);
         let state = builder.with_physical_optimizer_rules(rules).build();
         Ok(Self { state, threads: limits.threads })
@@ -59,23 +64,35 @@ impl DataFusion {
     ) -> Result<(Arc<dyn ExecutionPlan>, SessionState), QueryError> {
         let plan = query.optimized.as_ref().map_err(|cause| SqlState::FeatureNotSupported.error(cause))?;
         let estimate = &query.estimate;
-        let is_small = estimate.read().rows < ROWS_FOR_PARALLELISM && estimate.files() < 8 && estimate.shape.joins == 0;
+        let is_recursive = |node: &LogicalPlan| matches!(node, LogicalPlan::RecursiveQuery(_));
+        let is_small = estimate.read().rows < ROWS_FOR_PARALLELISM
+            && estimate.files() < 8
+            && (estimate.shape.joins == 0 || has_node(plan, is_recursive));
         let mut state = self.state.clone();
         state.config_mut().options_mut().execution.target_partitions = if is_small { 1 } else { self.threads };
         // Skipping the rows that can't match would hide from a NOT IN that there are any, or that some are NULL.
+        // In a recursion, what one round has learned would be applied to the next.
         state.config_mut().options_mut().optimizer.enable_join_dynamic_filter_pushdown =
-            !subqueries::has_join(plan, |join| join.null_aware);
+            !has_node(plan, |node| is_recursive(node) || matches!(node, LogicalPlan::Join(join) if join.null_aware));
         state.config_mut().set_extension(bytes_read);
         let physical = DefaultPhysicalPlanner::default().create_physical_plan(plan, &state).await;
         Ok((physical.and_then(interruptible).map_err(|error| from_datafusion(&error))?, state))
     }
 }
 
-/// DataFusion yields only where it reads, and a join can make rows for hours from what it has already read.
+fn has_node(plan: &LogicalPlan, test: impl Fn(&LogicalPlan) -> bool) -> bool {
+    let walked = plan.apply_with_subqueries(|node| {
+        Ok(if test(node) { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue })
+    });
+    !matches!(walked, Ok(TreeNodeRecursion::Continue))
+}
+
+/// DataFusion yields only where it reads, and a join or a recursion can make rows for hours from what it has already read.
 fn interruptible(plan: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>, DataFusionError> {
     let plan = plan.transform_up(|node| {
-        let is_join = node.name().ends_with("JoinExec");
-        Ok(if is_join { Transformed::yes(Arc::new(CooperativeExec::new(node)) as _) } else { Transformed::no(node) })
+        let makes_rows =
+            node.name().ends_with("JoinExec") || matches!(node.name(), "RecursiveQueryExec" | "UnnestExec");
+        Ok(if makes_rows { Transformed::yes(Arc::new(CooperativeExec::new(node)) as _) } else { Transformed::no(node) })
     });
     Ok(plan?.data)
 }
@@ -84,11 +101,10 @@ fn interruptible(plan: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>,
 impl Engine for DataFusion {
     fn supports(&self, query: &Guarded) -> Result<(), Ineligible> {
         query.estimate.scans.iter().try_for_each(|estimate| crate::check_readable(&estimate.scan))?;
-        subqueries::check_bound(&query.plan)?;
         let optimized =
             query.optimized.as_ref().map_err(|cause| Ineligible(format!("its optimizer fails: {cause}")))?;
-        aggregates::check(optimized)?;
-        subqueries::check_optimized(optimized)
+        frames::check(optimized)?;
+        aggregates::check(optimized)
     }
 
     fn profile(&self) -> Profile {

@@ -1,19 +1,18 @@
 //! What a query would read and do, from its optimized plan and the tables' metadata.
 
 mod filters;
+mod optimize;
 
 use std::collections::HashMap;
-use std::sync::{Arc, LazyLock};
 
 use datafusion::common::tree_node::TreeNodeRecursion;
-use datafusion::config::ConfigOptions;
 use datafusion::error::DataFusionError;
 use datafusion::logical_expr::{Expr, LogicalPlan};
-use datafusion::optimizer::{Analyzer, Optimizer, OptimizerContext};
 use icepilot_lake::{LakeError, Scan, Volume};
 use icepilot_sql::Source;
 
 pub use filters::{Comparison, Filter};
+pub(crate) use optimize::optimize;
 
 #[derive(Clone, Debug, Default)]
 pub struct Estimate {
@@ -41,15 +40,6 @@ pub struct Shape {
     pub aggregates: usize,
     /// Windows count as sorts.
     pub sorts: usize,
-}
-
-/// Pushes filters and projections down to the scans. An error leaves the plan unpruned, and unfit for DataFusion.
-pub(crate) fn optimize(plan: LogicalPlan) -> Result<LogicalPlan, DataFusionError> {
-    static RULES: LazyLock<(Analyzer, Optimizer, Arc<ConfigOptions>)> = LazyLock::new(Default::default);
-    let (analyzer, optimizer, options) = &*RULES;
-    // The default context would filter NULL join keys away, even those that decide a NOT IN.
-    let context = OptimizerContext::new_with_config_options(options.clone());
-    optimizer.optimize(analyzer.execute_and_check(plan, options, |_, _| {})?, &context, |_, _| {})
 }
 
 impl Estimate {

@@ -3,16 +3,19 @@
 use std::sync::Arc;
 
 use datafusion::functions_aggregate::{
-    array_agg, average, bool_and_or, count, min_max, stddev, string_agg, sum, variance,
+    array_agg, average, bit_and_or_xor, bool_and_or, count, grouping, min_max, stddev, string_agg, sum, variance,
 };
 use datafusion::logical_expr::expr::AggregateFunction;
-use datafusion::logical_expr::{AggregateUDF, Expr, SortExpr, cast};
+use datafusion::logical_expr::{AggregateUDF, Expr, SortExpr, cast, lit};
 use icepilot_types::{Numeric, SqlState, Type};
 use sqlparser::ast;
 
 use super::call::{Arguments, no_function};
-use super::construct::within_limits;
+use super::construct::{Constructor, within_limits};
+use super::ordered_set::{MAX_USES, Ranked, as_double, is_ordered_set};
+use super::regression::is_regression;
 use super::scope::Clause;
+use super::set_returning::is_set_returning;
 use super::typed::Typed;
 use super::window::Over;
 use super::{Binder, Result};
@@ -20,8 +23,17 @@ use crate::Function;
 use crate::error::unsupported;
 use crate::function::mended;
 
+/// Whether a call needs more than one row, or makes more than one.
+pub(super) fn spans_rows(name: &str, call: &ast::Function) -> bool {
+    let is_array = name == "array" && matches!(call.args, ast::FunctionArguments::Subquery(_));
+    call.over.is_some() || is_aggregate(name) || is_set_returning(name) || is_array
+}
+
 pub(super) fn is_aggregate(name: &str) -> bool {
-    spread(name).is_some()
+    spread(name).or_else(|| bitwise(name)).is_some()
+        || is_ordered_set(name)
+        || is_regression(name)
+        || name == "grouping"
         || matches!(
             name,
             "count" | "sum" | "avg" | "min" | "max" | "bool_and" | "every" | "bool_or" | "string_agg" | "array_agg"
@@ -38,12 +50,21 @@ fn spread(name: &str) -> Option<Arc<AggregateUDF>> {
     })
 }
 
+fn bitwise(name: &str) -> Option<Arc<AggregateUDF>> {
+    Some(match name {
+        "bit_and" => bit_and_or_xor::bit_and_udaf(),
+        "bit_or" => bit_and_or_xor::bit_or_udaf(),
+        "bit_xor" => bit_and_or_xor::bit_xor_udaf(),
+        _ => return None,
+    })
+}
+
 /// All of a call but its function and arguments. `avg` makes two calls of one.
-struct Modifiers {
-    distinct: bool,
-    filter: Option<Expr>,
-    order_by: Vec<SortExpr>,
-    over: Option<Over>,
+pub(super) struct Modifiers {
+    pub distinct: bool,
+    pub filter: Option<Expr>,
+    pub order_by: Vec<SortExpr>,
+    pub over: Option<Over>,
 }
 
 impl<'a> Binder<'a> {
@@ -53,6 +74,15 @@ impl<'a> Binder<'a> {
         call: &'a ast::Function,
         clause: &mut Clause<'_, 'a>,
     ) -> Result<Typed> {
+        if is_ordered_set(name) == call.within_group.is_empty() {
+            let message = format!("WITHIN GROUP is for ordered-set aggregates, and required of them: {name}");
+            return Err(if is_aggregate(name) { SqlState::WrongObjectType.error(message) } else { unsupported(call) });
+        }
+        match &call.args {
+            ast::FunctionArguments::Subquery(query) if name == "array" => return self.array_subquery(query, clause),
+            _ if is_set_returning(name) => return self.set_returning(name, call, clause),
+            _ => {}
+        }
         let is_window = call.over.is_some();
         if is_window && clause.windows.is_none() {
             return Err(
@@ -64,18 +94,33 @@ impl<'a> Binder<'a> {
                 SqlState::GroupingError.error(format!("aggregate functions are not allowed here, in {}", clause.name))
             );
         }
+        if is_ordered_set(name) {
+            return self.ordered_set(name, call, clause);
+        }
+        let (lists, nodes) = (clause.lists.take(), self.nodes);
         // Neither kind nests, except for an aggregate within a window function.
         let (windows, aggregates) = (clause.windows.take(), clause.aggregates.take_if(|_| !is_window));
         let (arguments, modifiers) = self.inside(name, call, clause)?;
-        clause.windows = windows;
+        (clause.windows, clause.lists) = (windows, lists);
         clause.aggregates = clause.aggregates.take().or(aggregates);
 
+        if is_regression(name) || arguments.iter().any(|value| value.ty == Type::Interval) {
+            self.spend(MAX_USES * (self.nodes - nodes))?;
+        }
         let missing = no_function(name, &arguments);
         let result = match &modifiers.over {
             Some(_) if modifiers.distinct || !modifiers.order_by.is_empty() => return Err(unsupported(call)),
             Some(over) if !is_aggregate(name) && modifiers.filter.is_none() => {
                 self.window_function(name, arguments, over, clause)?
             }
+            _ if name == "grouping" => {
+                let is_plain = !is_window && !modifiers.distinct && modifiers.filter.is_none();
+                let keys: Vec<_> = arguments.into_iter().map(|key| key.expr).collect();
+                let fits = is_plain && (1..32).contains(&keys.len());
+                fits.then(|| self.register(grouping::grouping_udaf(), keys, Type::Int4, &modifiers, clause))
+                    .transpose()?
+            }
+            _ if is_regression(name) => self.regression(name, arguments, &modifiers, clause)?,
             _ => self.aggregate(name, arguments, &modifiers, clause)?,
         };
         result.ok_or(missing)
@@ -90,14 +135,21 @@ impl<'a> Binder<'a> {
         let Arguments { values, star, distinct, order_by: keys } = Arguments::of(call)?;
         let mut arguments = Vec::new();
         for value in values {
-            let value = self.expr(value, clause)?;
+            let value = match value {
+                ast::Expr::Tuple(fields) if name == "count" => {
+                    let fields = self.exprs(fields, clause)?.into_iter().map(|field| self.groupable(field));
+                    let fields = fields.collect::<Result<_>>()?;
+                    arguments.push(self.construct(Constructor::Row, fields)?);
+                    continue;
+                }
+                _ => self.expr(value, clause)?,
+            };
             if call.over.is_none() && value.expr.contains_outer() && value.expr.column_refs().is_empty() {
                 return Err(unsupported("an aggregate of only an outer query's columns"));
             }
             arguments.push(if distinct { self.groupable(value)? } else { value });
         }
-        arguments
-            .extend((star && name == "count").then(|| Typed::new(datafusion::logical_expr::lit(1_i64), Type::Int8)));
+        arguments.extend((star && name == "count").then(|| Typed::new(lit(1_i64), Type::Int8)));
         let mut order_by = Vec::new();
         for key in keys {
             let value = self.expr(&key.expr, clause)?;
@@ -142,6 +194,9 @@ impl<'a> Binder<'a> {
                     Type::Numeric(Numeric::with_digits(numeric.digits() + 10, numeric.scale)),
                 )
             }
+            ("sum" | "avg", Type::Interval) if !modifiers.distinct => {
+                return self.of_intervals(name, value, modifiers, clause);
+            }
             ("avg", Type::Float4 | Type::Float8) => (average::avg_udaf(), Type::Float8, Type::Float8),
             ("avg", _) if ty.is_number() => {
                 let again = self.copy(&value)?;
@@ -154,6 +209,12 @@ impl<'a> Binder<'a> {
             }
             ("min" | "max", Type::Bool | Type::Uuid | Type::Bytea) => return Ok(None),
             ("min" | "max", _) if ty.is_nested() => return Ok(None),
+            ("min" | "max", Type::Interval) if modifiers.over.is_none() => {
+                let order = self.comparable(value.clone())?.expr.sort(name == "min", false);
+                return Ok(Some(self.first(&Ranked::new(value, order, modifiers.filter.clone()), clause)));
+            }
+            ("bit_xor", _) if modifiers.distinct => return Err(unsupported("bit_xor with DISTINCT")),
+            _ if let Some(function) = bitwise(name).filter(|_| ty.is_integer()) => (function, ty.clone(), ty),
             ("min" | "max", _) => {
                 let function = if name == "min" { min_max::min_udaf() } else { min_max::max_udaf() };
                 let computed = if ty.is_float() { Type::Float8 } else { ty.clone() };
@@ -186,7 +247,31 @@ impl<'a> Binder<'a> {
         self.cast(value, &result).map(Some)
     }
 
-    fn register(
+    /// `sum` or `avg`. Engines add up only numbers, so each unit is added up by itself.
+    fn of_intervals(
+        &mut self,
+        name: &str,
+        value: Typed,
+        modifiers: &Modifiers,
+        clause: &mut Clause,
+    ) -> Result<Option<Typed>> {
+        let mut total = self.cast(Typed::unknown(lit("0 days")), &Type::Interval)?;
+        for unit in ["year", "month", "day", "hour", "minute", "microseconds"] {
+            let part = self.copy(&value).and_then(|value| self.extract(unit, value))?;
+            let arguments = vec![self.cast(part, &Type::Int8)?.expr];
+            let sum = self.register(sum::sum_udaf(), arguments, Type::Int8, modifiers, clause)?;
+            let one = self.cast(Typed::unknown(lit(format!("1 {unit}"))), &Type::Interval)?;
+            let Some(part) = self.calculate(Function::Multiply, one, as_double(sum.expr))? else { return Ok(None) };
+            total = Typed::call(Function::Add, [total, part], Type::Interval);
+        }
+        if name == "sum" {
+            return Ok(Some(total));
+        }
+        let count = self.register(count::count_udaf(), vec![value.expr], Type::Int8, modifiers, clause)?;
+        self.calculate(Function::Divide, total, as_double(count.expr))
+    }
+
+    pub(super) fn register(
         &mut self,
         function: Arc<AggregateUDF>,
         arguments: Vec<Expr>,
@@ -199,6 +284,7 @@ impl<'a> Binder<'a> {
         let needs_mending = match function.name() {
             "min" | "max" => ty.is_float() || modifiers.over.is_some(),
             "count" => false,
+            "bool_and" | "bool_or" | "bit_and" | "bit_or" | "bit_xor" => modifiers.over.is_some(),
             _ => ty.is_float() && modifiers.over.is_some(),
         };
         let function = if needs_mending { mended(function) } else { function };

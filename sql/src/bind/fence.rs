@@ -4,12 +4,14 @@
 
 use std::sync::Arc;
 
+use datafusion::common::ScalarValue;
 use datafusion::common::tree_node::TreeNode;
 use datafusion::logical_expr::{BinaryExpr, Expr, Limit, LogicalPlan, Operator, binary_expr, lit};
 use icepilot_types::Type;
 
+use super::scope::Output;
 use super::typed::{Typed, balanced};
-use super::{Binder, Result};
+use super::{Binder, Result, plan};
 use crate::{Call, Function};
 
 /// How many earlier operands of an `AND` or an `OR` are repeated before one that can fail.
@@ -46,8 +48,39 @@ pub(super) fn lift(condition: Expr) -> Expr {
         {
             lift(call.args.remove(0))
         }
+        // True if found, or else NULL or false.
+        Expr::Case(mut case)
+            if let [(_, found), (_, unknown)] = &case.when_then_expr[..]
+                && **found == lit(true)
+                && unknown.as_literal().is_some_and(ScalarValue::is_null)
+                && case.else_expr.as_deref() == Some(&lit(false))
+                && leaves_the_row(&case.when_then_expr[0].0) =>
+        {
+            *case.when_then_expr.swap_remove(0).0
+        }
         other => other,
     }
+}
+
+/// The input of an unnest. The optimizer believes that the keys of its groups stay unique when rows are repeated.
+pub(super) fn forget_keys(input: LogicalPlan) -> Result<LogicalPlan> {
+    let dependencies = input.schema().functional_dependencies();
+    if dependencies.is_empty() {
+        return Ok(input);
+    }
+    let mut fields = plan::fields(&input);
+    for (position, key) in fields.iter_mut().enumerate() {
+        if dependencies.iter().any(|dependency| dependency.source_indices.contains(&position)) {
+            key.expr = around(std::mem::take(&mut key.expr), plan::type_of(&input, &key.field)?);
+        }
+    }
+    plan::project(input, fields)
+}
+
+/// A condition that always holds. The optimizer would drop a recursion's columns that only its next round reads.
+pub(super) fn needs_all(columns: &[Output]) -> Expr {
+    let is_null = columns.iter().map(|column| around(column.value().expr.is_null(), Type::Bool).is_not_null());
+    balanced(is_null.collect(), Expr::and).unwrap_or(lit(true))
 }
 
 /// An aggregate without keys. A condition without columns would be moved below it, where false still leaves one row.
@@ -60,9 +93,7 @@ pub(super) fn can_fail(expr: &Expr) -> bool {
     contains(expr, |expr| match expr {
         Expr::ScalarFunction(function) if let Some(call) = Call::of(&function.func) => match call.function {
             Function::Divide | Function::Modulo => function.args[1].as_literal().is_none(),
-            Function::Convert(_) => call.parameters[0] == Type::Text,
-            Function::Sqrt | Function::Ln | Function::Log => true,
-            _ => false,
+            _ => call.is_partial(),
         },
         _ => false,
     })

@@ -1,4 +1,4 @@
-//! The `FROM` clause: tables, subqueries and joins. A name here is a table, never a file or a function.
+//! The `FROM` clause: tables, subqueries, functions and joins. A name here is never a file.
 
 use std::rc::Rc;
 
@@ -7,8 +7,9 @@ use icepilot_types::SqlState;
 use sqlparser::ast;
 
 use super::scope::{Clause, Relation, Scope, ScopeColumn};
+use super::set_returning::TableFunction;
 use super::typed::{Typed, balanced};
-use super::{Binder, Result, fence, plan};
+use super::{Binder, Result, decorrelate, fence, plan};
 use crate::Function;
 use crate::error::{ForClient, unsupported};
 use crate::parse::{folded, name_parts};
@@ -17,9 +18,9 @@ pub(super) type Input = (LogicalPlan, Scope);
 
 impl<'a> Binder<'a> {
     pub(super) fn from(&mut self, from: &'a [ast::TableWithJoins]) -> Result<Input> {
-        let mut input = None;
+        let mut input: Option<Input> = None;
         for item in from {
-            let next = self.joined(item)?;
+            let next = self.joined(item, input.as_ref().map(|(_, scope)| scope).as_slice())?;
             input = Some(match input {
                 None => next,
                 Some(left) => self.join(left, next, JoinType::Inner, &ast::JoinConstraint::None)?,
@@ -28,9 +29,9 @@ impl<'a> Binder<'a> {
         Ok(input.unwrap_or_else(|| (plan::one_row(), Scope::default())))
     }
 
-    fn joined(&mut self, item: &'a ast::TableWithJoins) -> Result<Input> {
+    fn joined(&mut self, item: &'a ast::TableWithJoins, before: &[&Scope]) -> Result<Input> {
         use ast::JoinOperator as Join;
-        let mut left = self.factor(&item.relation)?;
+        let mut left = self.factor(&item.relation, before)?;
         for join in &item.joins {
             let (kind, constraint) = match &join.join_operator {
                 Join::CrossJoin(on) => (JoinType::Inner, on),
@@ -43,26 +44,29 @@ impl<'a> Binder<'a> {
             if matches!(constraint, ast::JoinConstraint::None) != matches!(join.join_operator, Join::CrossJoin(_)) {
                 return Err(SqlState::SyntaxError.error("syntax error: every join but CROSS JOIN needs ON or USING"));
             }
-            let right = self.factor(&join.relation)?;
+            let right = self.factor(&join.relation, &[before, &[&left.1]].concat())?;
             left = self.join(left, right, kind, constraint)?;
         }
         Ok(left)
     }
 
-    pub(super) fn factor(&mut self, factor: &'a ast::TableFactor) -> Result<Input> {
+    /// `LATERAL` subqueries and functions see the items `before` them.
+    pub(super) fn factor(&mut self, factor: &'a ast::TableFactor, before: &[&Scope]) -> Result<Input> {
         use ast::TableFactor as Factor;
         let ((plan, mut scope), alias) = match factor {
-            Factor::Table { name, args: Some(_), .. } | Factor::Function { name, .. } => {
-                return Err(unsupported(format_args!("table function \"{name}\"")));
+            _ if let Some(call) = TableFunction::of(factor)? => {
+                (self.seeing(before, |binder| binder.table_function(&call))?, call.alias)
             }
-            Factor::Table { name, alias, version, sample: None, with_hints, partitions, .. }
+            Factor::Table { name, alias, version, args: None, sample: None, with_hints, partitions, .. }
                 if with_hints.is_empty() && partitions.is_empty() =>
             {
                 (self.named(&name_parts(name), version.as_ref())?, alias)
             }
-            Factor::Derived { lateral: true, .. } => return Err(unsupported("LATERAL")),
+            Factor::Derived { lateral: true, subquery, alias, sample: None } => {
+                (input(&[], self.seeing(before, |binder| binder.query(subquery))?), alias)
+            }
             Factor::Derived { subquery, alias, sample: None, .. } => (input(&[], self.query(subquery)?), alias),
-            Factor::NestedJoin { table_with_joins, alias } => (self.joined(table_with_joins)?, alias),
+            Factor::NestedJoin { table_with_joins, alias } => (self.joined(table_with_joins, before)?, alias),
             other => return Err(unsupported(format_args!("\"{other}\" in FROM"))),
         };
         if let Some(alias) = alias {
@@ -73,6 +77,13 @@ impl<'a> Binder<'a> {
             rename(shown.collect::<Vec<_>>().into_iter(), alias)?;
         }
         Ok((plan, scope))
+    }
+
+    fn seeing<T>(&mut self, before: &[&Scope], bind: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        self.outer_scopes.push(Scope { columns: before.iter().flat_map(|scope| scope.columns.clone()).collect() });
+        let bound = bind(self);
+        self.outer_scopes.pop();
+        bound
     }
 
     fn named(&mut self, parts: &[String], version: Option<&'a ast::TableVersion>) -> Result<Input> {
@@ -118,7 +129,15 @@ impl<'a> Binder<'a> {
         if let ast::JoinConstraint::On(condition) = constraint {
             conditions.push(self.condition(condition, &mut Clause::plain(&scope, "JOIN conditions"))?);
         }
-        let mut plan = join_plans(left_plan, right_plan, kind, conditions)?;
+        let mut plan = match kind {
+            _ if !decorrelate::depends_on(&right_plan, &left_plan) => {
+                join_plans(left_plan, right_plan, kind, conditions)?
+            }
+            JoinType::Inner | JoinType::Left => {
+                decorrelate::lateral(self.generate_name(), [left_plan, right_plan], kind, conditions)?
+            }
+            _ => return Err(SqlState::InvalidColumnReference.error("a LATERAL reference needs an INNER or LEFT join")),
+        };
 
         // The columns of USING come first and once. Those that aren't simply one side's get a field.
         let mut computed = Vec::new();

@@ -1,42 +1,58 @@
 //! The binder: names and types are resolved as PostgreSQL does, straight into a DataFusion logical plan.
 //!
 //! Engines rely on the shape of the plan:
-//! - Its nodes are scans, values, projections, filters, joins, aggregates, windows, sorts, limits and `UNION ALL`.
-//! - Each scan has its own alias and a projection above it. Above that, every column is unqualified, has a
+//! - Its nodes are scans, values, projections, filters, joins, aggregates, windows, sorts, limits, `UNION ALL`,
+//!   unnests and recursive queries.
+//! - Each scan has an alias and a projection above it. Above that, every column is unqualified, has a
 //!   generated name, and means one thing in the whole statement.
-//! - Operands already have equal types, and every scalar function is a [`Call`](crate::Call).
+//! - Operands already have equal types, and every scalar function is a [`Call`](crate::Call), but for the two
+//!   in `rows.rs`.
+//! - `LATERAL` can copy a part of the plan, with its names and aliases.
 
 mod access;
 mod aggregate;
+mod array;
+mod calendar;
 mod call;
 mod coerce;
 mod compare;
 mod construct;
 mod datetime;
+pub(crate) mod decorrelate;
 mod expr;
 mod fence;
+mod frame;
 mod from;
+mod grouping;
+mod json;
 mod literal;
+mod math;
 mod names;
 mod number;
 mod operator;
+mod ordered_set;
+mod pattern;
 mod plan;
 mod predicate;
 mod query;
+mod regression;
 mod scope;
 mod select;
 mod set_operation;
+mod set_returning;
 mod subquery;
 mod table;
+mod text;
 mod typed;
 mod window;
+mod with;
 pub(crate) mod write;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::array::ArrayRef;
-use arrow::datatypes::{Field, Schema, SchemaRef};
+use arrow::datatypes::{Schema, SchemaRef};
 use chrono::{DateTime, Utc};
 use datafusion::catalog::TableProvider;
 use datafusion::common::ScalarValue;
@@ -51,6 +67,7 @@ use crate::{Query, SearchPath};
 pub use call::POSTGRES_VERSION;
 use scope::{Clause, Scope};
 pub use table::no_such_table;
+use with::WithQuery;
 
 const MAX_DEPTH: usize = 400;
 /// Bounds the plan, which can outgrow the text where a `WITH` query or an operand is used twice.
@@ -98,6 +115,8 @@ pub struct BoundQuery {
     pub parameters: Vec<Type>,
     /// What each scan reads, by its alias.
     pub sources: HashMap<String, Source>,
+    /// Whether it reads the clock or draws random values, so that two runs can differ.
+    pub is_volatile: bool,
 }
 
 /// The past versions that a query reads, to be loaded before it is bound.
@@ -126,13 +145,13 @@ pub fn bind(query: &Query, context: &Context, parameters: Parameters) -> Result<
             );
         }
     }
-    let fields: Vec<_> =
-        relation.columns.iter().map(|column| Field::new(&column.name, column.ty.to_arrow(), true)).collect();
+    let fields: Vec<_> = relation.columns.iter().map(|column| column.ty.field(&column.name)).collect();
     Ok(BoundQuery {
         plan: relation.plan,
         columns: Arc::new(Schema::new(fields)),
         parameters: binder.parameters(),
         sources: binder.sources,
+        is_volatile: binder.is_volatile,
     })
 }
 
@@ -146,17 +165,10 @@ struct Binder<'a> {
     /// Of the queries around the subquery being bound, outermost first.
     outer_scopes: Vec<Scope>,
     with_queries: Vec<WithQuery<'a>>,
+    is_volatile: bool,
     names_generated: usize,
     depth: usize,
     nodes: usize,
-}
-
-/// Bound anew at each use, so that each has its own columns and its own pruning.
-#[derive(Clone, Copy)]
-struct WithQuery<'a> {
-    definition: &'a ast::Cte,
-    /// How many outer scopes its definition can see.
-    outer_scopes: usize,
 }
 
 impl<'a> Binder<'a> {
@@ -176,6 +188,7 @@ impl<'a> Binder<'a> {
             names_metadata_column: false,
             outer_scopes: Vec::new(),
             with_queries: Vec::new(),
+            is_volatile: false,
             names_generated: 0,
             depth: 0,
             nodes: 0,

@@ -1,6 +1,5 @@
 //! A whole query: `WITH`, its body, `ORDER BY` and `LIMIT`.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 
 use datafusion::common::{Column, DFSchema};
@@ -10,7 +9,7 @@ use sqlparser::ast;
 
 use super::scope::{Clause, Computed, Output, Relation, Scope};
 use super::typed::Typed;
-use super::{Binder, Result, WithQuery, plan};
+use super::{Binder, Result, plan, window};
 use crate::error::{ForClient, unsupported};
 use crate::parse::folded;
 
@@ -52,17 +51,25 @@ impl<'a> Binder<'a> {
         };
         let known = self.with_queries.len();
         let relation = self.nested(|binder| {
-            match with {
-                Some(with) if with.recursive => return Err(unsupported("WITH RECURSIVE")),
-                Some(with) => binder.define(&with.cte_tables)?,
-                None => {}
+            if let Some(with) = with {
+                binder.define(&with.cte_tables, with.recursive)?;
             }
             let body = match body.as_ref() {
                 ast::SetExpr::Select(select) => binder.select(select, order_by)?,
                 other => binder.ordered(other, order_by)?,
             };
-            let (skip, fetch) = binder.limits(limit_clause.as_ref(), fetch.as_ref())?;
-            binder.finish(body, skip, fetch)
+            let (skip, count) = binder.limits(limit_clause.as_ref(), fetch.as_ref())?;
+            let with_ties = fetch.as_ref().is_some_and(|fetch| fetch.with_ties);
+            if with_ties && order_by.is_empty() {
+                return Err(SqlState::SyntaxError.error("WITH TIES cannot be specified without ORDER BY clause"));
+            }
+            match count.filter(|count| with_ties && *count > 0) {
+                Some(count) => {
+                    let body = binder.with_ties(body, skip.unwrap_or(0) + count)?;
+                    binder.finish(body, skip, None)
+                }
+                None => binder.finish(body, skip, count),
+            }
         });
         self.with_queries.truncate(known);
         relation
@@ -95,18 +102,11 @@ impl<'a> Binder<'a> {
         Ok(Relation { plan: plan::project(plan, fields)?, columns })
     }
 
-    /// Binds the `WITH` query of this name, if one is in sight.
-    pub(super) fn with_query(&mut self, name: &str) -> Option<Result<Relation>> {
-        let position = self.with_queries.iter().rposition(|with| folded(&with.definition.alias.name) == name)?;
-        let WithQuery { definition, outer_scopes } = self.with_queries[position];
-        let (later, inner) = (self.with_queries.split_off(position), self.outer_scopes.split_off(outer_scopes));
-        let relation = self.query(&definition.query).and_then(|mut relation| {
-            super::from::rename(relation.columns.iter_mut().map(|column| &mut column.name), &definition.alias)?;
-            Ok(relation)
-        });
-        self.with_queries.extend(later);
-        self.outer_scopes.extend(inner);
-        Some(relation)
+    /// Keeps the first rows, and those that are equal to the last of them.
+    fn with_ties(&mut self, body: Body, rows: i64) -> Result<Body> {
+        let rank = self.generate_name();
+        let ranked = plan::window(body.plan, Computed { expr: window::rank(body.order.clone()), field: rank.clone() })?;
+        Ok(Body { plan: plan::filter(ranked, field(&rank).lt_eq(lit(rows.unsigned_abs())))?, ..body })
     }
 
     /// A key of `ORDER BY` or `DISTINCT ON`: a position or a name in the select list, or else an expression.
@@ -168,17 +168,6 @@ impl<'a> Binder<'a> {
         Ok(Relation { plan, columns: outputs })
     }
 
-    pub(super) fn define(&mut self, with: &'a [ast::Cte]) -> Result<()> {
-        let mut names = HashSet::new();
-        if let Some(again) = with.iter().find(|query| !names.insert(folded(&query.alias.name))) {
-            let message = format!("WITH query name \"{}\" specified more than once", again.alias.name.value);
-            return Err(SqlState::DuplicateAlias.error(message));
-        }
-        let outer_scopes = self.outer_scopes.len();
-        self.with_queries.extend(with.iter().map(|definition| WithQuery { definition, outer_scopes }));
-        Ok(())
-    }
-
     /// A body other than a `SELECT`, whose order can name only its own columns.
     fn ordered(&mut self, body: &'a ast::SetExpr, order_by: &'a [ast::OrderByExpr]) -> Result<Body> {
         let Relation { plan, columns } = self.set_expression(body)?;
@@ -207,7 +196,7 @@ impl<'a> Binder<'a> {
             Some(other) => return Err(unsupported(other.to_string().trim())),
         };
         match fetch {
-            Some(fetch) if fetch.with_ties || fetch.percent || count.is_some() => return Err(unsupported(fetch)),
+            Some(fetch) if fetch.percent || count.is_some() => return Err(unsupported(fetch)),
             Some(ast::Fetch { quantity: None, .. }) => count = Some(1),
             Some(ast::Fetch { quantity, .. }) => count = self.row_count(quantity.as_ref(), "LIMIT")?,
             None => {}

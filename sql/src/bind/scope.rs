@@ -51,6 +51,8 @@ pub(super) struct Clause<'s, 'a> {
     /// `None` where they aren't allowed.
     pub aggregates: Option<Vec<Computed>>,
     pub windows: Option<Vec<Computed>>,
+    /// Those of set-returning functions, whose elements become rows.
+    pub lists: Option<Vec<Computed>>,
     pub named_windows: &'a [ast::NamedWindowDefinition],
 }
 
@@ -70,7 +72,7 @@ impl Output {
 impl<'s> Clause<'s, '_> {
     /// One that allows neither aggregates nor window functions.
     pub fn plain(scope: &'s Scope, name: &'static str) -> Self {
-        Self { scope, name, aggregates: None, windows: None, named_windows: &[] }
+        Self { scope, name, aggregates: None, windows: None, lists: None, named_windows: &[] }
     }
 }
 

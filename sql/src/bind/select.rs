@@ -1,25 +1,18 @@
 //! One `SELECT`: its clauses, in the order in which they apply.
 
-use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion::logical_expr::{Expr, LogicalPlan, SortExpr, lit};
+use datafusion::logical_expr::{LogicalPlan, SortExpr, lit};
 use icepilot_types::SqlState;
 use sqlparser::ast;
 
-use super::query::{Body, Item, bare, field, select_item};
-use super::scope::{Clause, Computed, Scope, missing_table};
+use super::query::{Body, Item, field};
+use super::scope::{Clause, Computed, missing_table};
 use super::typed::Typed;
-use super::{Binder, Result, fence, names, plan, window};
-use crate::error::{ForClient, unsupported};
+use super::{Binder, Result, names, plan, set_returning, window};
+use crate::error::unsupported;
 use crate::parse::{folded, name_parts};
 
 /// Optimizing a `SELECT` costs as much as hundreds of expression nodes, and can't be interrupted.
 const NODES_PER_SELECT: usize = 250;
-
-/// A `GROUP BY` key: what the user wrote, and what is grouped on.
-struct Key {
-    written: Expr,
-    grouped: Computed,
-}
 
 impl<'a> Binder<'a> {
     pub(super) fn select(&mut self, select: &'a ast::Select, order_by: &'a [ast::OrderByExpr]) -> Result<Body> {
@@ -30,9 +23,9 @@ impl<'a> Binder<'a> {
             plan = plan::filter(plan, self.condition(condition, &mut Clause::plain(&scope, "WHERE"))?)?;
         }
 
-        let (aggregates, windows) = (Some(Vec::new()), Some(Vec::new()));
+        let [aggregates, windows, lists] = [(); 3].map(|()| Some(Vec::new()));
         let mut clause =
-            Clause { scope: &scope, name: "SELECT", aggregates, windows, named_windows: &select.named_window };
+            Clause { scope: &scope, name: "SELECT", aggregates, windows, lists, named_windows: &select.named_window };
         let mut items = self.select_list(&select.projection, &mut clause)?;
         clause.name = "ORDER BY";
         let mut order = Vec::new();
@@ -45,24 +38,32 @@ impl<'a> Binder<'a> {
                 distinct_on.push(self.item_or_expr(key, &items, &mut clause)?);
             }
         }
-        let mut windows = clause.windows.take().unwrap_or_default();
+        let (mut windows, lists) = (clause.windows.take().unwrap_or_default(), clause.lists.take());
         clause.name = "HAVING";
         let mut having = select.having.as_ref().map(|condition| self.condition(condition, &mut clause)).transpose()?;
         let aggregates = clause.aggregates.take().unwrap_or_default();
 
-        let keys = self.group_keys(&select.group_by, &items, &scope)?;
-        if !keys.is_empty() || !aggregates.is_empty() || having.is_some() {
+        (clause.name, clause.lists) = ("GROUP BY", lists);
+        let grouping = self.grouping(&select.group_by, &items, &mut clause)?;
+        let lists = clause.lists.take().unwrap_or_default();
+        set_returning::refuse_conditional(&items, &lists)?;
+        let (grouped_lists, mut lists): (Vec<_>, Vec<_>) =
+            lists.into_iter().partition(|list| grouping.reads(&list.field));
+        if grouping.is_written || !aggregates.is_empty() || having.is_some() {
             let values = items.iter_mut().map(|item| &mut item.value).chain(&mut order).chain(&mut distinct_on);
             let exprs = values.map(|value| &mut value.expr).chain(&mut having);
-            for expr in exprs.chain(windows.iter_mut().map(|window| &mut window.expr)) {
-                *expr = regroup(std::mem::take(expr), &keys, &scope)?;
+            for expr in exprs.chain(windows.iter_mut().chain(&mut lists).map(|computed| &mut computed.expr)) {
+                *expr = grouping.regroup(std::mem::take(expr), &scope)?;
             }
-            plan = self.group(plan, keys, aggregates)?;
+            plan = self.group(plan::unnest(plan, grouped_lists)?, &grouping, aggregates)?;
         }
         if let Some(condition) = having {
             plan = plan::filter(plan, condition)?;
         }
-        plan = windows.into_iter().try_fold(plan, plan::window)?;
+        if !lists.is_empty() && !distinct_on.is_empty() {
+            return Err(unsupported("DISTINCT ON with a set-returning function"));
+        }
+        plan = plan::unnest(windows.into_iter().try_fold(plan, plan::window)?, lists)?;
 
         if select.distinct == Some(ast::Distinct::Distinct) {
             plan = self.distinct(plan, &mut items, &mut order)?;
@@ -123,52 +124,6 @@ impl<'a> Binder<'a> {
         Ok(items)
     }
 
-    fn group_keys(&mut self, group_by: &'a ast::GroupByExpr, items: &[Item], scope: &Scope) -> Result<Vec<Key>> {
-        let written = match group_by {
-            ast::GroupByExpr::Expressions(keys, modifiers) if modifiers.is_empty() => keys,
-            other => return Err(unsupported(other)),
-        };
-        let unnested = written.iter().flat_map(|key| match key {
-            ast::Expr::Tuple(keys) => &keys[..],
-            key => std::slice::from_ref(key),
-        });
-        let mut keys: Vec<Key> = Vec::new();
-        for key in unnested.map(bare) {
-            // Unlike in ORDER BY, a table's column wins over an item of the same name.
-            let is_column = matches!(key, ast::Expr::Identifier(name) if scope.find(&[], &folded(name))?.is_some());
-            let value = match if is_column { None } else { select_item(key, items, "GROUP BY")? } {
-                Some(item) => item,
-                None => self.expr(key, &mut Clause::plain(scope, "GROUP BY"))?,
-            };
-            if value.expr.column_refs().iter().any(|column| scope.name_of(&column.name).is_none()) {
-                return Err(SqlState::GroupingError.error("aggregate and window functions are not allowed in GROUP BY"));
-            }
-            if keys.iter().all(|known| known.written != value.expr) {
-                let (written, expr) = (value.expr.clone(), self.groupable(value)?.expr);
-                let field = expr.try_as_col().map_or_else(|| self.generate_name(), |column| column.name.clone());
-                keys.push(Key { written, grouped: Computed { expr, field } });
-            }
-        }
-        Ok(keys)
-    }
-
-    fn group(&mut self, mut input: LogicalPlan, keys: Vec<Key>, mut aggregates: Vec<Computed>) -> Result<LogicalPlan> {
-        if keys.is_empty() && aggregates.is_empty() {
-            // A bare HAVING makes one group, and engines need something to compute for it.
-            self.compute(&mut aggregates, datafusion::functions_aggregate::count::count(lit(1)));
-        }
-        let mut keys: Vec<_> = keys.into_iter().map(|key| key.grouped).collect();
-        if !keys.is_empty() && keys.iter().all(|key| key.expr.try_as_col().is_none()) {
-            // The optimizer drops keys that turn out constant, and without any key no rows would still make a group.
-            let column = Computed { expr: field(&keys[0].field), field: keys[0].field.clone() };
-            let fields = [plan::fields(&input), vec![std::mem::replace(&mut keys[0], column)]].concat();
-            input = plan::project(input, fields)?;
-        }
-        let is_total = keys.is_empty() && input.all_out_ref_exprs().is_empty();
-        let groups = plan::aggregate(input, keys, aggregates)?;
-        Ok(if is_total { fence::above_total(groups) } else { groups })
-    }
-
     /// Groups by the items, and points them and the order at the groups' fields.
     fn distinct(&mut self, input: LogicalPlan, items: &mut [Item], order: &mut [Typed]) -> Result<LogicalPlan> {
         let positions = order.iter().map(|key| items.iter().position(|item| item.value == *key));
@@ -204,36 +159,6 @@ impl<'a> Binder<'a> {
         let ranked =
             plan::window(input, Computed { expr: window::row_number(keys, order.to_vec()), field: rank.clone() })?;
         plan::filter(ranked, field(&rank).eq(lit(1_u64)))
-    }
-}
-
-/// Points `expr` at the fields of the groups. A table's column that is left over has no one value in a group.
-fn regroup(expr: Expr, keys: &[Key], scope: &Scope) -> Result<Expr> {
-    let mut ungrouped = None;
-    let rewritten = expr.transform_down(|expr| {
-        if let Some(key) = keys.iter().find(|key| key.written == expr && expr.as_literal().is_none()) {
-            return Ok(Transformed::new(field(&key.grouped.field), true, TreeNodeRecursion::Jump));
-        }
-        let used = match &expr {
-            Expr::ScalarSubquery(subquery) => &subquery.outer_ref_columns[..],
-            Expr::Exists(exists) => &exists.subquery.outer_ref_columns,
-            Expr::InSubquery(within) => &within.subquery.outer_ref_columns,
-            other => std::slice::from_ref(other),
-        };
-        for used in used {
-            if let Expr::Column(column) | Expr::OuterReferenceColumn(_, column) = used
-                && keys.iter().all(|key| key.grouped.field != column.name)
-            {
-                ungrouped = ungrouped.or(scope.name_of(&column.name));
-            }
-        }
-        Ok(Transformed::no(expr))
-    });
-    match ungrouped {
-        None => Ok(rewritten.for_client()?.data),
-        Some(name) => Err(SqlState::GroupingError.error(format!(
-            "column \"{name}\" must appear in the GROUP BY clause or be used in an aggregate function"
-        ))),
     }
 }
 

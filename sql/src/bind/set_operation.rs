@@ -34,7 +34,7 @@ impl<'a> Binder<'a> {
         })
     }
 
-    fn set_operation(
+    pub(super) fn set_operation(
         &mut self,
         operator: SetOperator,
         keeps_duplicates: bool,

@@ -1,11 +1,9 @@
 //! Windows, and the functions that exist only over one.
 
-use datafusion::common::ScalarValue;
+use datafusion::functions_aggregate::count::count_udaf;
 use datafusion::functions_window::{cume_dist, lead_lag, nth_value, ntile, rank, row_number};
 use datafusion::logical_expr::expr::WindowFunction;
-use datafusion::logical_expr::{
-    Expr, SortExpr, WindowFrame, WindowFrameBound, WindowFrameUnits, WindowFunctionDefinition, cast, lit,
-};
+use datafusion::logical_expr::{Expr, SortExpr, WindowFrame, WindowFunctionDefinition, cast, lit};
 use icepilot_types::{SqlState, Type};
 use sqlparser::ast;
 
@@ -20,8 +18,6 @@ pub(super) struct Over {
     order_by: Vec<SortExpr>,
     frame: WindowFrame,
 }
-
-const UNBOUNDED: ScalarValue = ScalarValue::UInt64(None);
 
 impl Over {
     pub fn call(&self, function: WindowFunctionDefinition, arguments: Vec<Expr>, filter: Option<Box<Expr>>) -> Expr {
@@ -42,6 +38,17 @@ pub(super) fn row_number(partition_by: Vec<Expr>, order_by: Vec<SortExpr>) -> Ex
     )
 }
 
+/// Of each row's partition.
+pub(super) fn row_count(partition_by: Vec<Expr>) -> Expr {
+    let whole = Over { partition_by, order_by: Vec::new(), frame: WindowFrame::new(None) };
+    whole.call(count_udaf().into(), vec![lit(1_i64)], None)
+}
+
+pub(super) fn rank(order_by: Vec<SortExpr>) -> Expr {
+    let all = Over { partition_by: Vec::new(), order_by, frame: WindowFrame::new(None) };
+    all.call(rank::rank_udwf().into(), Vec::new(), None)
+}
+
 impl<'a> Binder<'a> {
     pub(super) fn over(&mut self, over: &'a ast::WindowType, clause: &mut Clause<'_, 'a>) -> Result<Over> {
         let named = |name: &ast::Ident| {
@@ -57,20 +64,20 @@ impl<'a> Binder<'a> {
             ast::WindowType::NamedWindow(name) => named(name)?,
         };
         let base = spec.window_name.as_ref().map(named).transpose()?;
-        let (mut partition_by, mut order_by) = (Vec::new(), Vec::new());
+        let (mut partition_by, mut values, mut keys) = (Vec::new(), Vec::new(), Vec::new());
         for spec in base.into_iter().chain([spec]) {
             for key in &spec.partition_by {
                 let value = self.expr(key, clause)?;
                 partition_by.push(self.comparable(value)?.expr);
             }
-            for key in &spec.order_by {
-                let value = self.expr(&key.expr, clause)?;
-                order_by.push(self.sort_key(value, key)?);
-            }
+            values.extend(self.exprs(spec.order_by.iter().map(|key| &key.expr), clause)?);
+            keys.extend(&spec.order_by);
         }
+        let frame = self.frame(spec.window_frame.as_ref(), &mut values)?;
+        let order_by = values.into_iter().zip(keys).map(|(value, key)| self.sort_key(value, key));
+        let mut order_by: Vec<_> = order_by.collect::<Result<_>>()?;
         partition_by.retain(|key| key.as_literal().is_none());
         order_by.retain(|key| key.expr.as_literal().is_none());
-        let frame = frame(spec.window_frame.as_ref(), !order_by.is_empty())?;
         Ok(Over { partition_by, order_by, frame })
     }
 
@@ -100,6 +107,16 @@ impl<'a> Binder<'a> {
                     if name == "first_value" { nth_value::first_value_udwf() } else { nth_value::last_value_udwf() };
                 (function, vec![self.resolve(value.clone(), &Type::Text)?.expr], value.ty.clone())
             }
+            ("nth_value", [_, place]) if place.as_integer().is_some_and(|place| place < 1) => {
+                return Err(
+                    SqlState::InvalidArgumentForNthValue.error("argument of nth_value must be greater than zero")
+                );
+            }
+            ("nth_value", [value, place]) if let Some(place) = count(place) => (
+                nth_value::nth_value_udwf(),
+                vec![self.resolve(value.clone(), &Type::Text)?.expr, lit(place)],
+                value.ty.clone(),
+            ),
             ("lag" | "lead", [value, rest @ ..]) if rest.len() <= 2 => {
                 let Some(offset) = rest.first().map_or(Some(1), count) else { return Ok(None) };
                 let (values, ty) = self.unify([value].into_iter().chain(rest.get(1)).cloned().collect(), name)?;
@@ -116,44 +133,4 @@ impl<'a> Binder<'a> {
         // DataFusion counts rows in unsigned integers.
         Ok(Some(Typed::new(cast(super::query::field(&field), ty.to_arrow()), ty)))
     }
-}
-
-fn frame(written: Option<&ast::WindowFrame>, is_ordered: bool) -> Result<WindowFrame> {
-    use ast::WindowFrameBound as Bound;
-    let (units, start, end) = match written {
-        None => (ast::WindowFrameUnits::Range, &Bound::Preceding(None), &Bound::CurrentRow),
-        Some(frame) => (frame.units, &frame.start_bound, frame.end_bound.as_ref().unwrap_or(&Bound::CurrentRow)),
-    };
-    let counts_rows = units == ast::WindowFrameUnits::Rows;
-    let offset = |rows: &Option<Box<ast::Expr>>| match rows.as_ref().map(|rows| rows.to_string().parse::<u32>()) {
-        None => Ok(UNBOUNDED),
-        Some(Ok(rows)) if counts_rows => Ok(ScalarValue::UInt64(Some(rows.into()))),
-        Some(_) => Err(unsupported("a frame offset other than a constant number of ROWS")),
-    };
-    let bound = |bound: &Bound| match bound {
-        Bound::CurrentRow => Ok(WindowFrameBound::CurrentRow),
-        Bound::Preceding(rows) => offset(rows).map(WindowFrameBound::Preceding),
-        Bound::Following(rows) => offset(rows).map(WindowFrameBound::Following),
-    };
-    let (first, last) = (bound(start)?, bound(end)?);
-    let is_reversed = matches!(
-        (start, end),
-        (Bound::Following(None), _)
-            | (_, Bound::Preceding(None))
-            | (Bound::CurrentRow, Bound::Preceding(_))
-            | (Bound::Following(_), Bound::Preceding(_) | Bound::CurrentRow)
-    );
-    let is_empty = match (&first, &last) {
-        (WindowFrameBound::Preceding(first), WindowFrameBound::Preceding(last)) => !first.is_null() && first < last,
-        (WindowFrameBound::Following(first), WindowFrameBound::Following(last)) => !last.is_null() && first > last,
-        _ => false,
-    };
-    Ok(match (counts_rows, is_ordered) {
-        _ if is_reversed => return Err(SqlState::WindowingError.error("a frame cannot end before it starts")),
-        _ if is_empty => return Err(unsupported("a frame that is always empty")),
-        (true, _) => WindowFrame::new_bounds(WindowFrameUnits::Rows, first, last),
-        (false, true) => WindowFrame::new_bounds(WindowFrameUnits::Range, first, last),
-        // Without an order all rows are peers.
-        (false, false) => WindowFrame::new(None),
-    })
 }

@@ -83,7 +83,7 @@ impl Visitor for References {
     }
 
     fn pre_visit_table_factor(&mut self, factor: &ast::TableFactor) -> ControlFlow<String> {
-        if let ast::TableFactor::Table { name, version, .. } = factor {
+        if let ast::TableFactor::Table { name, version, args: None, .. } = factor {
             self.relations.push(name_parts(name));
             self.versions.extend(version.clone().map(|version| (name_parts(name), version)));
         }

@@ -24,7 +24,7 @@ impl<'a> Binder<'a> {
         clauses: &'a [When],
     ) -> Result<(LogicalPlan, Vec<Typed>)> {
         let ((target_plan, target_scope), old) = self.old_rows(target, alias)?;
-        let (source_plan, source_scope) = self.factor(source)?;
+        let (source_plan, source_scope) = self.factor(source, &[])?;
         let (source_plan, marker) = self.with_field(source_plan, lit(true))?;
         let scope = from::beside(source_scope.clone(), target_scope.clone())?;
         let has = |case| clauses.iter().any(|clause| clause.case == case);

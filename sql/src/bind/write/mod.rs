@@ -58,7 +58,7 @@ impl<'a> Binder<'a> {
     pub(super) fn dml(&mut self, dml: &'a Dml) -> Result<Relation> {
         let Some((_, Source::Iceberg(table))) = self.find(&dml.table) else { return Err(no_such_table(&dml.table)) };
         let (target, alias) = (&Target::of(table)?, dml.alias.as_deref());
-        self.define(&dml.with)?;
+        self.define(&dml.with, false)?;
         let (plan, values) = match &dml.action {
             Action::Insert { columns, source } => self.insert(target, columns, source.as_deref())?,
             Action::Change { assignments, others, condition } => {

@@ -8,12 +8,14 @@ import threading
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
+import psycopg
+
 from tests.harness import events
-from tests.harness.clients import ENGINES, Client
+from tests.harness.clients import ENGINES, Client, Row
 from tests.harness.lake import Lake
 from tests.harness.server import Server, serve
 from tests.harness.wait import wait_for
@@ -99,19 +101,27 @@ def saturated(server: Server, group: str, finished: list[str]) -> Iterator[None]
     """Keeps every slot of `group` taken and as many queries waiting, on both engines."""
     stop = threading.Event()
 
-    def work(engine: str) -> None:
-        with server.client(engine=engine) as client:
-            client.rows(f"SET icepilot.tag = '{group}'")
+    def work(connection: psycopg.Connection[Row], engine: str) -> None:
+        with suppress(psycopg.errors.QueryCanceled):
+            connection.execute(f"SET icepilot.tag = '{group}'; SET icepilot.engine = '{engine}'")
             while not stop.is_set():
-                client.rows(BATCH)
+                connection.execute(BATCH)
                 finished.append(engine)
 
-    with ThreadPoolExecutor(2 * SLOTS) as pool:
-        workers = [pool.submit(work, ENGINES[number % len(ENGINES)]) for number in range(2 * SLOTS)]
+    def have_stopped() -> bool:
+        for connection in connections:
+            connection.cancel_safe()
+        return all(worker.done() for worker in workers)
+
+    with ExitStack() as stack:
+        connections = [stack.enter_context(server.postgres()) for _ in range(2 * SLOTS)]
+        pool = stack.enter_context(ThreadPoolExecutor(len(connections)))
+        workers = [pool.submit(work, *pair) for pair in zip(connections, itertools.cycle(ENGINES))]
         try:
             wait_for("the batch group to fill", lambda: server.metric("icepilot_queue_waiting") > 0)
             yield
         finally:
             stop.set()
+            wait_for("the batch queries to stop", have_stopped)
         for worker in workers:
             worker.result()

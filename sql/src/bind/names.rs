@@ -144,7 +144,7 @@ fn own_name(expr: &ast::Expr) -> Option<String> {
 
 fn fallback_name(expr: &ast::Expr) -> Option<String> {
     match expr {
-        ast::Expr::Nested(inner) => fallback_name(inner),
+        ast::Expr::Nested(inner) | ast::Expr::CompoundFieldAccess { root: inner, .. } => fallback_name(inner),
         ast::Expr::Case { .. } => Some("case".into()),
         ast::Expr::Interval(_) => Some("interval".into()),
         ast::Expr::Cast { data_type, .. } | ast::Expr::TypedString(ast::TypedString { data_type, .. }) => {

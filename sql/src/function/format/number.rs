@@ -46,7 +46,13 @@ impl NumberTemplate {
                 Some("MI") => Item::Sign(' '),
                 Some("SG") => Item::Sign('+'),
                 Some("S") if template.whole + points == 0 => Item::AnchoredSign,
-                Some("S") if rest.is_empty() && template.is_padded => Item::Sign('+'),
+                Some("S")
+                    if rest.is_empty()
+                        && template.is_padded
+                        && matches!(template.items.last(), Some(Item::Digit { .. })) =>
+                {
+                    Item::Sign('+')
+                }
                 Some("FM") => {
                     template.is_padded = false;
                     continue;

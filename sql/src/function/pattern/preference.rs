@@ -33,9 +33,11 @@ fn prefers_longest(node: &Node) -> bool {
             Node::Either(branches) => {
                 let shapes: Vec<_> = branches.iter().map(|branch| (branch.width(), prefix(branch))).collect();
                 shapes.iter().enumerate().all(|(at, ((least, _), earlier))| {
-                    shapes[at + 1..]
-                        .iter()
-                        .all(|((_, most), later)| most <= least || earlier.iter().zip(later).any(|(a, b)| !a.meets(b)))
+                    shapes.iter().zip(branches).skip(at + 1).all(|(((_, most), later), branch)| {
+                        most <= least
+                            || outruns(&branches[at], branch)
+                            || earlier.iter().zip(later).any(|(a, b)| !a.meets(b))
+                    })
                 })
             }
             Node::Sequence(parts) => {
@@ -46,6 +48,21 @@ fn prefers_longest(node: &Node) -> bool {
                     || open.iter().all(is_runs)
             }
         }
+}
+
+/// Whether `earlier` is an unbounded run that can go as far as `later` ever does, as in `^\s+|\s+$`.
+fn outruns(earlier: &Node, later: &Node) -> bool {
+    fn stays_out(node: &Node, others: &Set) -> bool {
+        as_set(node).is_none_or(|set| !set.meets(others))
+            && node.children().iter().all(|child| stays_out(child, others))
+    }
+    match (earlier, earlier.children()) {
+        (
+            Node::Sequence(_),
+            [run @ Node::Repeat { max: None, .. }] | [Node::Anchor(_), run @ Node::Repeat { max: None, .. }],
+        ) => as_run(run).is_some_and(|set| stays_out(later, &set.clone().complement())),
+        _ => false,
+    }
 }
 
 /// The parts from the first whose end could be traded for a longer match of the others.

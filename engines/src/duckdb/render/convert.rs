@@ -54,7 +54,7 @@ pub(super) fn convert(value: &str, from: &Type, to: &Type, zone: &Zone) -> Sql {
         ),
         (Type::Text, Type::Bool | Type::Numeric(_) | Type::Float4 | Type::Float8) => {
             let word = format!("regexp_replace({value}, '^[[:space:]]+|[[:space:]]+$', '', 'g')");
-            named(&ascii_lower(&word), "word", &parsed(to))
+            parsed(&ascii_lower(&word), to)
         }
         (Type::Text | Type::Struct(_) | Type::Map(..) | Type::Timestamptz, _) | (_, Type::Text | Type::Timestamptz) => {
             return Err(no_rendering(format_args!("the cast from {from} to {to}")));
@@ -67,10 +67,10 @@ fn ascii_lower(text: &str) -> String {
     format!("translate({text}, '{UPPERCASE}', '{LOWERCASE}')")
 }
 
-/// From `word`, to a boolean, a `numeric` or a float.
-fn parsed(ty: &Type) -> String {
-    let is = |pattern: &str| format!("regexp_full_match(word, '{pattern}')");
-    let number = cast("word", ty);
+/// To a boolean, a `numeric` or a float.
+fn parsed(word: &str, ty: &Type) -> String {
+    let is = |pattern: &str| format!("regexp_full_match({word}, '{pattern}')");
+    let number = cast(word, ty);
     let number = match ty {
         Type::Bool => {
             let (yes, no) = (is("t|tr|tru|true|y|ye|yes|on|1"), is("f|fa|fal|fals|false|n|no|of|off|0"));

@@ -3,7 +3,9 @@
 use datafusion::common::ScalarValue;
 use datafusion::common::tree_node::TreeNode;
 use datafusion::logical_expr::expr::{AggregateFunction, InSubquery, WindowFunction};
-use datafusion::logical_expr::{BinaryExpr, Case, Expr, Like, LogicalPlan, Operator, SortExpr, WindowFrameBound};
+use datafusion::logical_expr::{
+    BinaryExpr, Case, Expr, Like, LogicalPlan, Operator, SortExpr, WindowFrame, WindowFrameBound, WindowFrameUnits,
+};
 use icepilot_router::Ineligible;
 use icepilot_sql::Call;
 use icepilot_types::Type;
@@ -120,31 +122,42 @@ impl Renderer<'_> {
     }
 
     fn window(&self, WindowFunction { fun, params }: &WindowFunction) -> Sql {
-        let bound = |bound: &WindowFrameBound| -> Sql {
-            let (rows, side) = match bound {
-                WindowFrameBound::CurrentRow => return Ok("CURRENT ROW".into()),
-                WindowFrameBound::Preceding(rows) => (rows, "PRECEDING"),
-                WindowFrameBound::Following(rows) => (rows, "FOLLOWING"),
-            };
-            Ok(format!("{} {side}", if rows.is_null() { "UNBOUNDED".into() } else { literal(rows)? }))
-        };
-        let frame = &params.window_frame;
         Ok(format!(
-            "{}({}){} OVER ({}{} {} BETWEEN {} AND {})",
+            "{}({}){} OVER ({}{} {})",
             function_name(fun.name())?,
             self.list(&params.args)?,
             self.filter(params.filter.as_deref())?,
             clause("PARTITION BY ", self.list(&params.partition_by)?),
             clause(" ORDER BY ", self.sort_keys(&params.order_by)?),
-            frame.units,
-            bound(&frame.start_bound)?,
-            bound(&frame.end_bound)?,
+            frame(&params.window_frame)?,
         ))
     }
 
     fn filter(&self, condition: Option<&Expr>) -> Sql {
         condition.map_or(Ok(String::new()), |condition| Ok(format!(" FILTER (WHERE {})", self.expr(condition)?)))
     }
+}
+
+fn frame(frame: &WindowFrame) -> Sql {
+    const CURRENT: &str = "CURRENT ROW";
+    // At a distance of zero it would stop at the row itself, short of its peers.
+    let is_at_peers = |offset: &ScalarValue| {
+        frame.units == WindowFrameUnits::Range
+            && ScalarValue::new_zero(&offset.data_type()).is_ok_and(|zero| zero == *offset)
+    };
+    let bound = |bound: &WindowFrameBound| -> Sql {
+        let (offset, side) = match bound {
+            WindowFrameBound::Preceding(offset) if !is_at_peers(offset) => (offset, "PRECEDING"),
+            WindowFrameBound::Following(offset) if !is_at_peers(offset) => (offset, "FOLLOWING"),
+            _ => return Ok(CURRENT.into()),
+        };
+        Ok(format!("{} {side}", if offset.is_null() { "UNBOUNDED".into() } else { literal(offset)? }))
+    };
+    let (start, end) = (bound(&frame.start_bound)?, bound(&frame.end_bound)?);
+    if start == CURRENT && end.ends_with("PRECEDING") || end == CURRENT && start.ends_with("FOLLOWING") {
+        return Err(no_rendering("a frame that ends before it starts"));
+    }
+    Ok(format!("{} BETWEEN {start} AND {end}", frame.units))
 }
 
 /// The aggregate and window functions that mean the same in both.

@@ -53,17 +53,19 @@ fn width_bucket(ty: &Type, arguments: &Arguments) -> String {
 
 /// An operation on two floats of one type. It fails where only the type's range makes the result infinite or zero.
 pub(super) fn in_range(function: &Function, a: &str, b: &str, operation: impl Fn(&str, &str) -> String) -> String {
-    let check = |a: &str, b: &str| {
+    let fails = |a: &str, b: &str| {
         let result = operation(a, b);
         let underflows = match function {
             Function::Add | Function::Subtract => String::new(),
             Function::Multiply => format!(" OR ({result}) = 0 AND {a} <> 0 AND {b} <> 0"),
             _ => format!(" OR ({result}) = 0 AND {a} <> 0"),
         };
-        checked(&format!("(isinf({result}){underflows}) AND isfinite({a}) AND isfinite({b})"), OUT_OF_RANGE, &result)
+        format!("(isinf({result}){underflows}) AND isfinite({a}) AND isfinite({b})")
     };
     if a.len() + b.len() <= MAX_REPEATED_BYTES {
-        return check(a, b);
+        return checked(&fails(a, b), OUT_OF_RANGE, &operation(a, b));
     }
-    named(&format!("[{a}, {b}]"), "pair", &check("pair[1]", "pair[2]"))
+    let (x, y) = ("pair[1]", "pair[2]");
+    let boxed = format!("CASE WHEN {} THEN NULL ELSE [{}] END", fails(x, y), operation(x, y));
+    format!("(coalesce({}, error('{}')))[1]", named(&format!("[{a}, {b}]"), "pair", &boxed), OUT_OF_RANGE.1)
 }

@@ -203,6 +203,8 @@ fn each<T>(items: &[T], render: impl Fn(&T) -> Sql) -> Result<Vec<String>, Ineli
 }
 
 /// `body` with `name` standing for `value`, whose text then isn't repeated. No subquery can be in `body`.
+///
+/// Nor should it fail: DuckDB may run it on all of a column's dictionary, whichever rows a filter has left.
 fn named(value: &str, name: &str, body: &str) -> String {
     format!("list_transform([{value}], lambda {name}: {body})[1]")
 }

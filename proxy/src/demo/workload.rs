@@ -100,7 +100,7 @@ impl Connection {
         let address = server.addresses.postgres;
         let mut config = tokio_postgres::Config::new();
         config.hostaddr(address.ip()).port(address.port()).user(user);
-        // The demo times real runs, and the advisor learns from them.
+        // The demo times real runs.
         config.options("-c icepilot.result_cache=off");
         let (client, connection) =
             config.connect(NoTls).await.with_context(|| format!("could not connect to {address}"))?;

@@ -80,10 +80,9 @@ impl Recorder {
         self.trace.clone()
     }
 
-    /// Nothing was scanned, so it is no evidence for layout advice.
+    /// Its filters still count for layout advice: the table's next commit makes it a scan again.
     pub fn cached(&mut self, reason: &str) {
         (self.record.engine, self.record.reason) = (Some("cache".into()), Some(reason.into()));
-        self.record.scans.clear();
     }
 
     pub fn sent(&mut self, rows: usize) {

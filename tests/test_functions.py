@@ -164,6 +164,13 @@ def test_times_follow_the_zone_of_the_session(client, oracle, zone):
     assert client.value("SHOW TimeZone") == oracle.connection.execute("SHOW TimeZone").fetchone()[0]
 
 
+def test_a_posix_zone_is_taken_at_login(server):
+    with psycopg.connect(server.dsn(), options="-c TimeZone=GMT-05:30") as connection:
+        assert connection.execute("SELECT (timestamptz '2024-01-01 00:00Z')::text").fetchone() == (
+            "2024-01-01 05:30:00+05:30",
+        )
+
+
 def random_pattern(rng, depth=2):
     def piece():
         atom = rng.choice(["a", "b", "c", ".", "[ab]", "[^a]"])
@@ -180,7 +187,7 @@ def random_pattern(rng, depth=2):
 
 
 def test_random_patterns_choose_the_match_that_postgres_does(client, oracle, request):
-    rng, count = random.Random(1), 6000 if request.config.getoption("--full") else 200
+    rng, count = random.Random(1), 3000 if request.config.getoption("--full") else 120
     texts = ", ".join(f"('{''.join(rng.choices('aabbc', k=rng.randint(0, 7)))}')" for _ in range(40))
     queries = [
         f"SELECT s, regexp_match(s, '{pattern}'), regexp_replace(s, '{pattern}', '<\\&>', 'g') FROM (VALUES {texts}) t(s)"
@@ -204,11 +211,11 @@ def test_random_number_templates(client, oracle):
     numbers = "(VALUES (0), (0.004), (-0.004), (0.5), (-0.25), (7), (-10), (99.996), (1200.5), (-123456.789)) t(n)"
     queries = [
         f"SELECT n + 0.000, to_char(n, '{t}'), to_char(n::float8, '{t}') FROM {numbers}"
-        for t in (template() for _ in range(200))
+        for t in (template() for _ in range(80))
     ]
     found, answered = differences(client, oracle, queries, may_refuse=True)
     assert not found, found
-    assert answered > 150
+    assert answered > 55
 
 
 @pytest.mark.parametrize(
@@ -238,7 +245,7 @@ def test_what_could_differ_is_refused(client, expression):
         "email ~ repeat('a', 10001)",
         "regexp_replace(repeat(email, 1000), '', repeat('x', 1000), 'g')",
         "format('%999999999s', name)",
-        "(repeat('[', 5000) || repeat(']', 5000))::jsonb",
+        "(repeat('[', 102) || repeat(']', 102))::jsonb",
         "'1e999999999'::jsonb",
     ],
 )

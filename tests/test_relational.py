@@ -179,6 +179,7 @@ SELECT id, count(*) OVER (ORDER BY f RANGE BETWEEN 1 PRECEDING AND 1 FOLLOWING) 
 SELECT id, sum(id) OVER (ORDER BY status GROUPS BETWEEN 1 PRECEDING AND 1 FOLLOWING), count(*) OVER (ORDER BY qty DESC, status GROUPS BETWEEN 1 FOLLOWING AND 2 FOLLOWING) FROM orders
 SELECT id, nth_value(qty, 2) OVER (ORDER BY id), nth_value(status, 3) OVER (ORDER BY id DESC ROWS BETWEEN 1 PRECEDING AND 1 + 1 FOLLOWING) FROM orders
 SELECT id, bool_or(vip) OVER (ORDER BY id), bool_and(vip) OVER (ORDER BY id DESC), bool_and(vip) OVER (ORDER BY id ROWS 1 PRECEDING), bit_or(id) OVER (ORDER BY id ROWS 1 PRECEDING) FROM customers
+SELECT id, dense_rank() OVER (ORDER BY (placed_at - placed_at <> interval '1 day') >= (qty > 2)) FROM orders
 SELECT count(*) OVER (ORDER BY id RANGE -1 PRECEDING) FROM orders
 SELECT count(*) OVER (ORDER BY id ROWS NULL PRECEDING) FROM orders
 SELECT count(*) OVER (ORDER BY id, qty RANGE 1 PRECEDING) FROM orders
@@ -195,13 +196,13 @@ SELECT id FROM orders FETCH FIRST 1 ROW WITH TIES
 
 @pytest.mark.parametrize("pin", ["auto", "datafusion", "duckdb"])
 @pytest.mark.parametrize("kind", QUERIES)
-def test_the_answer_is_that_of_postgres(client, oracle, kind, pin):
+def test_the_answer_is_that_of_postgres(client, oracle, kind, pin, full):
     client.pin(pin)
-    faults = []
+    faults, stride = [], 5 if pin == "auto" and not full else 1
     with oracle.connection.transaction(force_rollback=True):
         oracle.connection.execute("SET LOCAL search_path = shop")
         client.connection.execute("SET search_path = shop")
-        for line in QUERIES[kind].strip().splitlines():
+        for line in QUERIES[kind].strip().splitlines()[::stride]:
             sql = line.lstrip(">~! ")
             with oracle.connection.transaction(force_rollback=True):
                 expected = ask(oracle.connection, sql)
@@ -243,6 +244,12 @@ def test_nesting_that_doubles_the_plan_meets_a_limit(client, level):
         sql = level.format(sql)
     client.pin("datafusion")
     assert "to over" in client.refusal(sql, "54001", "0A000")
+
+
+def test_each_volatile_item_has_its_own_value_and_orders_by_it(client):
+    rows = client.rows("SELECT random() a, random() b, random() c FROM demo.nums ORDER BY b")
+    assert rows == sorted(rows, key=lambda row: row[1])
+    assert all(len(set(row)) == 3 for row in rows)
 
 
 def test_an_endless_recursion_is_cancelled(pinned):

@@ -9,7 +9,8 @@ use datafusion::common::tree_node::TreeNode;
 use datafusion::logical_expr::{BinaryExpr, Expr, Limit, LogicalPlan, Operator, binary_expr, lit};
 use icepilot_types::Type;
 
-use super::scope::Output;
+use super::query::field;
+use super::scope::{Computed, Output};
 use super::typed::{Typed, balanced};
 use super::{Binder, Result, plan};
 use crate::{Call, Function};
@@ -75,6 +76,28 @@ pub(super) fn forget_keys(input: LogicalPlan) -> Result<LogicalPlan> {
         }
     }
     plan::project(input, fields)
+}
+
+/// Makes fields of the conditions among a window's keys. The planner can't tell that it has sorted by some of them.
+pub(super) fn conditions_below(input: LogicalPlan, window: &mut Computed) -> Result<LogicalPlan> {
+    let Expr::WindowFunction(call) = &mut window.expr else { return Ok(input) };
+    let is_condition = |expr: &Expr| matches!(expr, Expr::BinaryExpr(binary) if binary.op.is_logic_operator() || binary.op.negate().is_some());
+    let keys = call.params.partition_by.iter_mut().chain(call.params.order_by.iter_mut().map(|key| &mut key.expr));
+    let mut conditions = Vec::new();
+    for key in keys.filter(|key| contains(key, is_condition)) {
+        let name = format!("{}_key{}", window.field, conditions.len());
+        conditions.push(Computed { expr: std::mem::replace(key, field(&name)), field: name });
+    }
+    if conditions.is_empty() {
+        return Ok(input);
+    }
+    let fields = [plan::fields(&input), conditions].concat();
+    plan::project(input, fields)
+}
+
+/// Tells equal calls of a volatile function apart, since each has a value of its own.
+pub(super) fn numbered(value: Typed, number: usize) -> Typed {
+    Typed::call(Function::Fence, [value.clone(), Typed::integer(number as i32)], value.ty)
 }
 
 /// A condition that always holds. The optimizer would drop a recursion's columns that only its next round reads.

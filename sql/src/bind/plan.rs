@@ -56,7 +56,8 @@ pub(super) fn aggregate(input: LogicalPlan, keys: Vec<Computed>, aggregates: Vec
     Aggregate::try_new(Arc::new(input), aliased(keys), aliased(aggregates)).for_client().map(LogicalPlan::Aggregate)
 }
 
-pub(super) fn window(input: LogicalPlan, function: Computed) -> Result<LogicalPlan> {
+pub(super) fn window(input: LogicalPlan, mut function: Computed) -> Result<LogicalPlan> {
+    let input = fence::conditions_below(input, &mut function)?;
     Window::try_new(vec![function.aliased()], Arc::new(input)).for_client().map(LogicalPlan::Window)
 }
 

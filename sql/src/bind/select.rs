@@ -1,5 +1,7 @@
 //! One `SELECT`: its clauses, in the order in which they apply.
 
+use std::collections::HashSet;
+
 use datafusion::logical_expr::{LogicalPlan, SortExpr, lit};
 use icepilot_types::SqlState;
 use sqlparser::ast;
@@ -7,7 +9,7 @@ use sqlparser::ast;
 use super::query::{Body, Item, field};
 use super::scope::{Clause, Computed, missing_table};
 use super::typed::Typed;
-use super::{Binder, Result, names, plan, set_returning, window};
+use super::{Binder, Result, fence, names, plan, set_returning, window};
 use crate::error::unsupported;
 use crate::parse::{folded, name_parts};
 
@@ -27,6 +29,12 @@ impl<'a> Binder<'a> {
         let mut clause =
             Clause { scope: &scope, name: "SELECT", aggregates, windows, lists, named_windows: &select.named_window };
         let mut items = self.select_list(&select.projection, &mut clause)?;
+        let mut volatile = HashSet::new();
+        for (position, Item { value, .. }) in items.iter_mut().enumerate() {
+            if value.expr.is_volatile() && !volatile.insert(value.expr.clone()) {
+                *value = fence::numbered(value.clone(), position);
+            }
+        }
         clause.name = "ORDER BY";
         let mut order = Vec::new();
         for key in order_by {
@@ -65,6 +73,7 @@ impl<'a> Binder<'a> {
         }
         plan = plan::unnest(windows.into_iter().try_fold(plan, plan::window)?, lists)?;
 
+        plan = self.settle(plan, &mut items, order.iter_mut().chain(&mut distinct_on).collect())?;
         if select.distinct == Some(ast::Distinct::Distinct) {
             plan = self.distinct(plan, &mut items, &mut order)?;
         }
@@ -122,6 +131,23 @@ impl<'a> Binder<'a> {
             }
         }
         Ok(items)
+    }
+
+    /// Computes each volatile item once, so that keys see the value that is returned.
+    fn settle(&mut self, input: LogicalPlan, items: &mut [Item], mut keys: Vec<&mut Typed>) -> Result<LogicalPlan> {
+        let mut fields = Vec::new();
+        for item in items.iter_mut().filter(|item| item.value.expr.is_volatile()) {
+            let name = self.generate_name();
+            let settled = Typed::column(&name, item.value.ty.clone());
+            let expr = std::mem::replace(&mut item.value, settled).expr;
+            keys.iter_mut().filter(|key| key.expr == expr).for_each(|key| **key = item.value.clone());
+            fields.push(Computed { expr, field: name });
+        }
+        if fields.is_empty() {
+            return Ok(input);
+        }
+        let fields = [plan::fields(&input), fields].concat();
+        plan::project(input, fields)
     }
 
     /// Groups by the items, and points them and the order at the groups' fields.

@@ -114,7 +114,7 @@ pub fn parse(sql: &str, placeholders: Placeholders) -> Result<Vec<(&str, Stateme
         let Some(first) = tokens.iter().find(|token| !matches!(token.token, Token::Whitespace(_))) else { continue };
         let text = offsets.of(tokens[0].span.start)..offsets.of(tokens[tokens.len() - 1].span.end);
         let command = first.token.to_string().to_uppercase();
-        let mut tokens = prepare(tokens)?;
+        let mut tokens = prepare(tokens, placeholders)?;
         let dialect = Postgres { placeholders, travels: travel::respell(&mut tokens) };
         statements.push((sql[text].trim(), classify::statement(&mut Reader::new(&dialect, tokens), command)?));
     }
@@ -161,14 +161,20 @@ fn tokenize(dialect: &Postgres, sql: &str) -> Result<Vec<TokenWithSpan>, QueryEr
     Tokenizer::new(dialect, sql).tokenize_with_location().map_err(|cause| syntax_error(cause.into()))
 }
 
-/// Respells what sqlparser can't read: the `>>>` that closes three types, and the `*` of `(s).*`.
-fn respell(tokens: &[TokenWithSpan]) -> Vec<TokenWithSpan> {
+/// Respells what sqlparser can't read: the `>>>` that closes three types, the `*` of `(s).*`, and `?` as an operator.
+fn respell(tokens: &[TokenWithSpan], placeholders: Placeholders) -> Vec<TokenWithSpan> {
     let mut respelled: Vec<TokenWithSpan> = Vec::with_capacity(tokens.len());
     for TokenWithSpan { token, span } in tokens {
+        let follows_question = respelled
+            .pop_if(|last| last.token == Token::Question && matches!(token, Token::Pipe | Token::Ampersand))
+            .is_some();
         let follows_row =
             || matches!(&respelled[..], [.., a, b] if a.token == Token::RParen && b.token == Token::Period);
         let (token, times) = match token {
             Token::CustomBinaryOperator(signs) if signs.bytes().all(|sign| sign == b'>') => (Token::Gt, signs.len()),
+            Token::Placeholder(name) if name == "?" && placeholders == Placeholders::Numbered => (Token::Question, 1),
+            Token::Pipe if follows_question => (Token::QuestionPipe, 1),
+            Token::Ampersand if follows_question => (Token::QuestionAnd, 1),
             Token::Mul if follows_row() => (Token::make_word("*", None), 1),
             other => (other.clone(), 1),
         };
@@ -178,8 +184,8 @@ fn respell(tokens: &[TokenWithSpan]) -> Vec<TokenWithSpan> {
 }
 
 /// Numbers the `?` parameters, and refuses a statement that could exhaust the stack.
-fn prepare(tokens: &[TokenWithSpan]) -> Result<Vec<TokenWithSpan>, QueryError> {
-    let (mut tokens, mut question_marks, mut weight) = (respell(tokens), 0, 0);
+fn prepare(tokens: &[TokenWithSpan], placeholders: Placeholders) -> Result<Vec<TokenWithSpan>, QueryError> {
+    let (mut tokens, mut question_marks, mut weight) = (respell(tokens, placeholders), 0, 0);
     let mut starts_item = false;
     for TokenWithSpan { token, .. } in &mut tokens {
         match token {

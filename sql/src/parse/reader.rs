@@ -17,7 +17,7 @@ pub(super) struct Reader<'a> {
 /// Reads the whole of a string constant that holds SQL of its own, such as a procedure's `where`.
 pub(super) fn within<T>(text: &str, read: impl FnOnce(&mut Reader) -> Result<T>) -> Result<T> {
     let dialect = Postgres::default();
-    let mut reader = Reader::new(&dialect, super::prepare(&super::tokenize(&dialect, text)?)?);
+    let mut reader = Reader::new(&dialect, super::prepare(&super::tokenize(&dialect, text)?, dialect.placeholders)?);
     let value = read(&mut reader)?;
     reader.end().map(|()| value)
 }

@@ -102,6 +102,7 @@ KINDS = {
     """,
     "arrays": r"""
         tags @> ARRAY['rush'], tags <@ '{gift,rush,bulk}', tags && ARRAY['x', NULL], tags @> '{}', tags @> tags, ARRAY[qty, 1] @> ARRAY[5]
+        ARRAY[id] @> ARRAY[1]
         tags || 'z'::text, status || tags, tags || tags, tags || '{a,b}', tags || NULL, array_append(tags, 'z'), array_prepend(qty, ARRAY[1]), array_cat(tags, ARRAY[status]), array_append(tags, NULL)
         ('{}'::text[])[1:2], tags[1:2], tags[2:], tags[:1], tags[0:qty], tags[3:1], (ARRAY[qty, 2, 3])[2:3], array_upper(tags, 1), array_lower(tags, 1)
         array_to_string(tags, '+'), array_to_string(tags, ',', '*'), array_to_string(ARRAY[price, 1.00], status), string_to_array(email, '.'), string_to_array(name, NULL), string_to_array(name, ''), string_to_array(name, ' ', '')

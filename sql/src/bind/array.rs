@@ -71,6 +71,11 @@ impl Binder<'_> {
 
     /// `None` unless both are arrays of single values.
     pub(super) fn of_two_arrays(&mut self, function: ArrayFunction, a: Typed, b: Typed) -> Result<Option<Typed>> {
+        // Only concatenation converts the elements of one array to the type of the other's.
+        let is_typed = |array: &Typed| !array.unknown && array.operands.is_none();
+        if function != ArrayFunction::Concat && is_typed(&a) && is_typed(&b) && a.type_name() != b.type_name() {
+            return Ok(None);
+        }
         let (operands, ty) = self.unify_or(vec![a, b], |a, b| no_operator(a, "of arrays with", b))?;
         if !is_flat(&operands[0]) {
             return Ok(None);

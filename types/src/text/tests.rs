@@ -93,7 +93,7 @@ fn instants_follow_the_zone() {
         ],
     );
     assert!(Zone::parse("etc/utc").unwrap().is_utc());
-    assert!(Zone::parse("+02:00").is_err());
+    assert_eq!(Zone::parse("+02:00").unwrap().to_local(0), Some(-7_200_000_000));
 }
 
 #[test]

@@ -3,12 +3,15 @@
 use datafusion::common::ScalarValue;
 use datafusion::common::tree_node::TreeNode;
 use datafusion::logical_expr::expr::{AggregateFunction, InSubquery, WindowFunction};
-use datafusion::logical_expr::{BinaryExpr, Case, Expr, Like, LogicalPlan, Operator, SortExpr, WindowFrameBound};
+use datafusion::logical_expr::{
+    BinaryExpr, Case, Expr, Like, LogicalPlan, Operator, SortExpr, WindowFrame, WindowFrameBound, WindowFrameUnits,
+};
 use icepilot_router::Ineligible;
 use icepilot_sql::Call;
 use icepilot_types::Type;
 
 use super::literal::{cast, literal};
+use super::rows::check_finite;
 use super::{Renderer, Sql, each, no_rendering};
 
 /// Checks repeat their operands, so nested ones can grow exponentially.
@@ -48,9 +51,11 @@ impl Renderer<'_> {
                 )
             }
             Expr::Exists(exists) => {
+                check_finite(&exists.subquery.subquery)?;
                 format!("({}EXISTS ({}))", not(exists.negated), self.query(&exists.subquery.subquery)?)
             }
             Expr::ScalarSubquery(subquery) => format!("({})", self.query(&subquery.subquery)?),
+            Expr::ScalarFunction(function) if function.name() == "generate_series" => self.series(&function.args)?,
             Expr::ScalarFunction(function) => {
                 let call = Call::of(&function.func).ok_or_else(|| no_rendering(function.name()))?;
                 let sql = self.call(call, &function.args)?;
@@ -117,25 +122,14 @@ impl Renderer<'_> {
     }
 
     fn window(&self, WindowFunction { fun, params }: &WindowFunction) -> Sql {
-        let bound = |bound: &WindowFrameBound| {
-            let (rows, side) = match bound {
-                WindowFrameBound::CurrentRow => return "CURRENT ROW".into(),
-                WindowFrameBound::Preceding(rows) => (rows, "PRECEDING"),
-                WindowFrameBound::Following(rows) => (rows, "FOLLOWING"),
-            };
-            if rows.is_null() { format!("UNBOUNDED {side}") } else { format!("{rows} {side}") }
-        };
-        let frame = &params.window_frame;
         Ok(format!(
-            "{}({}){} OVER ({}{} {} BETWEEN {} AND {})",
+            "{}({}){} OVER ({}{} {})",
             function_name(fun.name())?,
             self.list(&params.args)?,
             self.filter(params.filter.as_deref())?,
             clause("PARTITION BY ", self.list(&params.partition_by)?),
             clause(" ORDER BY ", self.sort_keys(&params.order_by)?),
-            frame.units,
-            bound(&frame.start_bound),
-            bound(&frame.end_bound),
+            frame(&params.window_frame)?,
         ))
     }
 
@@ -144,14 +138,36 @@ impl Renderer<'_> {
     }
 }
 
+fn frame(frame: &WindowFrame) -> Sql {
+    const CURRENT: &str = "CURRENT ROW";
+    // At a distance of zero it would stop at the row itself, short of its peers.
+    let is_at_peers = |offset: &ScalarValue| {
+        frame.units == WindowFrameUnits::Range
+            && ScalarValue::new_zero(&offset.data_type()).is_ok_and(|zero| zero == *offset)
+    };
+    let bound = |bound: &WindowFrameBound| -> Sql {
+        let (offset, side) = match bound {
+            WindowFrameBound::Preceding(offset) if !is_at_peers(offset) => (offset, "PRECEDING"),
+            WindowFrameBound::Following(offset) if !is_at_peers(offset) => (offset, "FOLLOWING"),
+            _ => return Ok(CURRENT.into()),
+        };
+        Ok(format!("{} {side}", if offset.is_null() { "UNBOUNDED".into() } else { literal(offset)? }))
+    };
+    let (start, end) = (bound(&frame.start_bound)?, bound(&frame.end_bound)?);
+    if start == CURRENT && end.ends_with("PRECEDING") || end == CURRENT && start.ends_with("FOLLOWING") {
+        return Err(no_rendering("a frame that ends before it starts"));
+    }
+    Ok(format!("{} BETWEEN {start} AND {end}", frame.units))
+}
+
 /// The aggregate and window functions that mean the same in both.
 fn function_name(name: &str) -> Result<&str, Ineligible> {
     match name {
         "var" => Ok("var_samp"),
         "count" | "sum" | "avg" | "min" | "max" | "bool_and" | "bool_or" | "string_agg" | "array_agg" => Ok(name),
-        "stddev" | "stddev_pop" | "var_pop" => Ok(name),
+        "stddev" | "stddev_pop" | "var_pop" | "covar_pop" | "bit_and" | "bit_or" | "bit_xor" => Ok(name),
         "row_number" | "rank" | "dense_rank" | "percent_rank" | "cume_dist" | "ntile" => Ok(name),
-        "lag" | "lead" | "first_value" | "last_value" => Ok(name),
+        "lag" | "lead" | "first_value" | "last_value" | "nth_value" => Ok(name),
         other => Err(no_rendering(other)),
     }
 }

@@ -308,4 +308,4 @@ def test_partition_values_stay_masked_in_paths_and_summaries(lake, server):
             assert "=ann" not in writer.explain("VERBOSE SELECT * FROM crm.parted")
         local_path(file).unlink()
         assert "/email=…/" in writer.refusal("SELECT * FROM crm.parted", "58P01")
-        writer.rows("INSERT INTO crm.parted VALUES (2, 'allowed')")
+        writer.refusal("INSERT INTO crm.parted VALUES (2, 'guess')", "42501")

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::ArrayRef;
 use async_trait::async_trait;
-use icepilot_lake::Command;
+
 use icepilot_protocols::{Description, Protocol, Reply, Rows, Transaction};
 use icepilot_sql::{BoundCopy, Control, Placeholders, Statement, Write};
 use icepilot_types::{QueryError, SqlState, Type, Zone};
@@ -131,7 +131,7 @@ impl Session {
             return Err(self.refuse(&parsed.text, SqlState::ReadOnlySqlTransaction.error(message)));
         }
         if let (Write::Copy(copy), None) = (write, &copied) {
-            let table = self.request().writable(&copy.table, Command::Insert).await;
+            let table = self.request().writable(&copy.table).await;
             let bound = table.and_then(|table| BoundCopy::new(copy, &table));
             let columns = bound.map_err(|error| self.refuse(&parsed.text, error))?.columns;
             return Ok(Reply::CopyIn { columns, format: copy.format.clone() });

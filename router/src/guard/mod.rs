@@ -56,18 +56,13 @@ impl Guards {
         }
     }
 
-    /// For whatever would reach past a mask: rewriting rows, changing the table, or reading its files' statistics.
+    /// For whatever would reach past a mask: changing the table, or reading its files' statistics. Even an insert
+    /// would, as guesses put into a hashed column can be joined on.
     pub fn check_unmasked(&self, table: &TableName) -> Result<(), Refusal> {
         match self.masks.iter().find(|rule| rule.covers(table)) {
             Some(_) => Err(Refusal::Masked { table: table.to_string(), group: self.group.clone() }),
             None => Ok(()),
         }
-    }
-
-    /// Whoever can put guesses into a hashed column can join on them to learn its values.
-    pub fn check_unhashed(&self, table: &TableName) -> Result<(), Refusal> {
-        let is_hashed = self.masks.iter().any(|rule| rule.mask == Mask::Hash && rule.covers(table));
-        if is_hashed { self.check_unmasked(table) } else { Ok(()) }
     }
 
     /// Hides the partition values in the paths of a plan or an error, as in `/email=…/`, if anything is masked.

@@ -35,8 +35,7 @@ impl Request {
         stop: &CancellationToken,
     ) -> Result<Reply, QueryError> {
         let call = self.without_tables(|context| bind_call(procedure, context, Parameters::Values(parameters)))?;
-        let table = self.target(&call.table).await?;
-        self.identity.group.guards.check_unmasked(table.name())?;
+        let table = self.writable(&call.table).await?;
         let strategy = call.strategy.map(|name| {
             let unknown = SqlState::InvalidParameterValue.error(format!("there is no strategy \"{name}\""));
             name.parse().map_err(|_| unknown.with_hint("Use binpack or sort."))

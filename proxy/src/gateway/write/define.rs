@@ -105,8 +105,7 @@ impl Request {
     }
 
     async fn alter(&self, name: &Name, alter: &AlterTable) -> Result<(), QueryError> {
-        let table = self.target(name).await?;
-        self.identity.group.guards.check_unmasked(table.name())?;
+        let table = self.writable(name).await?;
         let alterations = self.without_tables(|context| bind_alterations(alter, &table, context))?;
         for alteration in &alterations {
             if let Alteration::SetProperties(properties) = alteration {
@@ -133,7 +132,7 @@ impl Request {
         };
         let to = to.ok_or_else(|| SqlState::FeatureNotSupported.error("a table cannot move to another catalog"))?;
         not_reserved(&to.namespace)?;
-        self.identity.group.guards.check_unhashed(&to)?;
+        self.identity.group.guards.check_unmasked(&to)?;
         self.catalog(&from.catalog)?.rename_table(&from, &to).await.map_err(|error| from_lake(&error))
     }
 

@@ -39,14 +39,14 @@ impl Request {
                 changed(command_name(*command), self.change_rows(*command, table, query, parameters, recorder).await?)
             }
             (Write::Copy(copy), Some(rows)) => {
-                let table = self.writable(&copy.table, Command::Insert).await?;
+                let table = self.writable(&copy.table).await?;
                 let copy = BoundCopy::new(copy, &table)?;
                 changed("COPY", write_rows(&table, Command::Insert, rows, |batch| Ok(vec![copy.edit(&batch)?])).await?)
             }
             (Write::Truncate(names), _) => {
                 let mut changes = HashMap::new();
                 for name in names {
-                    let table = self.writable(name, Command::Delete).await?;
+                    let table = self.writable(name).await?;
                     changes.insert(table.name().clone(), Change::truncate(&table));
                 }
                 (Reply::Done("TRUNCATE TABLE"), Staged::of(changes.into_values().collect()))
@@ -61,13 +61,10 @@ impl Request {
         })
     }
 
-    pub async fn writable(&self, name: &Name, command: Command) -> Result<Arc<Table>, QueryError> {
+    pub async fn writable(&self, name: &Name) -> Result<Arc<Table>, QueryError> {
         let table = self.target(name).await?;
         self.check_one_catalog(table.name())?;
-        match command {
-            Command::Insert => self.identity.group.guards.check_unhashed(table.name())?,
-            _ => self.identity.group.guards.check_unmasked(table.name())?,
-        }
+        self.identity.group.guards.check_unmasked(table.name())?;
         Ok(table)
     }
 
@@ -79,7 +76,7 @@ impl Request {
         parameters: &[ArrayRef],
         recorder: &mut Recorder,
     ) -> Result<(Change, u64), QueryError> {
-        let table = self.writable(name, command).await?;
+        let table = self.writable(name).await?;
         let (query, batches, _slot) = self.open(query, parameters, recorder).await?;
         let (change, rows) = write_rows(&table, command, batches, |batch| edits(command, batch)).await?;
         let scans = query.estimate.scans.iter().map(|estimate| estimate.scan.clone());
@@ -95,7 +92,7 @@ impl Request {
     ) -> Result<Option<(Change, Option<u64>)>, QueryError> {
         let (lake, name) = (&self.shared.lake, self.new_name(&create.name).await?);
         self.check_one_catalog(&name)?;
-        self.identity.group.guards.check_unhashed(&name)?;
+        self.identity.group.guards.check_unmasked(&name)?;
         match self.view.target(lake, vec![name.clone()]).await.map_err(|error| from_lake(&error))? {
             Some(_) if create.if_not_exists => return Ok(None),
             Some(_) => return Err(from_lake(&LakeError::TableExists(name))),

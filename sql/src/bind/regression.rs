@@ -9,7 +9,7 @@ use super::ordered_set::{as_double, double};
 use super::scope::Clause;
 use super::typed::Typed;
 use super::{Binder, Result};
-use crate::Function::{Divide, Multiply, Sqrt, Subtract};
+use crate::Function::{CanonicalFloat, Divide, Multiply, Sqrt, Subtract};
 use crate::error::unsupported;
 
 pub(super) fn is_regression(name: &str) -> bool {
@@ -45,7 +45,8 @@ impl Binder<'_> {
             let functions = [average::avg_udaf(), variance::var_pop_udaf(), min_max::min_udaf(), min_max::max_udaf()];
             let [mean, variance, least, greatest] = functions.map(|function| moment(function, &[value], Type::Float8));
             // Rounding can leave equal values with a variance just above zero.
-            Ok((mean?, variance?, least?.expr.eq(greatest?.expr)))
+            let is_flat = double(CanonicalFloat, [least?]).expr.eq(double(CanonicalFloat, [greatest?]).expr);
+            Ok((mean?, variance?, is_flat))
         };
         let ((x_mean, x_variance, x_is_flat), (y_mean, y_variance, y_is_flat)) = (describe(x)?, describe(y)?);
 

@@ -9,6 +9,7 @@ mod tuples;
 
 use arrow::datatypes::SchemaRef;
 use bytes::Bytes;
+use futures::FutureExt;
 use icepilot_types::{CopyFormat, CopyKind, QueryError, SqlState};
 use pgwire::messages::copy::CopyInResponse;
 use tokio::sync::mpsc;
@@ -38,13 +39,19 @@ pub async fn receive<S: Session>(
     output.send(CopyInResponse::new(is_binary.into(), count as i16, vec![is_binary.into(); count]));
     watch.run(output.flush()).await??;
 
+    let mut loading = session.copy_in(statement, rows);
     let loaded = tokio::select! {
         // The `Sync` that libpq sends with `Execute` has to be taken here, however soon the statement fails.
         biased;
-        () = pass_on(watch.input, sender) => return Err(Failure::Disconnected),
-        loaded = session.copy_in(statement, rows) => Some(loaded),
+        () = pass_on(watch.input, sender) => {
+            // A statement is recorded once it is polled, and the client may have gone before that.
+            let _ = loading.now_or_never();
+            return Err(Failure::Disconnected);
+        }
+        loaded = &mut loading => Some(loaded),
         () = watch.cancel.cancelled() => None,
     };
+    drop(loading);
     Ok(match loaded {
         Some(rows) => Reply::Changed { command: "COPY", rows: rows? },
         None => session.settle().await.ok_or_else(cancelled)??,

@@ -19,10 +19,11 @@ use icepilot_sql::from_lake;
 use icepilot_types::{QueryError, SqlState};
 
 use crate::Limits;
+use crate::render::{Dialect, Secrets};
 use access::Access;
 use database::Database;
 pub use database::LoadError;
-use render::{Renderer, Secrets};
+use render::Renderer;
 use run::Job;
 use scan::TableScan;
 

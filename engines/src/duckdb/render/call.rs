@@ -9,8 +9,10 @@ use super::convert::convert;
 use super::divide::{NARROW_PRECISION, divide};
 use super::literal::{cast, check_type, quoted};
 use super::zone::{Shift, shift};
-use super::{Renderer, Secrets, Sql, array, checked, each, math, no_rendering, pattern, strict, text, time};
-use crate::duckdb::errors::{
+use super::{
+    Arguments, Dialect, Renderer, Secrets, Sql, array, checked, each, math, no_rendering, pattern, strict, text, time,
+};
+use crate::render::raised::{
     NEGATIVE_LENGTH, NEGATIVE_ROOT, TIME_OUT_OF_RANGE, TOO_LONG, UNDEFINED_LOGARITHM, UNDEFINED_POWER, ZERO_POSITION,
 };
 
@@ -21,26 +23,8 @@ const YEAR_BEYOND_360_DAYS_MICROS: i64 = 453_600_000_000;
 /// PostgreSQL rounds seconds to microseconds after it has moved to its own epoch.
 const YEAR_2000: i64 = 946_684_800;
 
-/// Those of a call, as bound and as rendered.
-pub(super) struct Arguments<'a> {
-    pub exprs: &'a [Expr],
-    pub sql: Vec<String>,
-}
-
-impl Arguments<'_> {
-    /// Empty where there are fewer.
-    pub fn first(&self) -> [&str; 4] {
-        [0, 1, 2, 3].map(|position| self.sql.get(position).map_or("", String::as_str))
-    }
-
-    /// If it is a constant, and not NULL.
-    pub fn text(&self, position: usize) -> Option<&str> {
-        self.exprs.get(position)?.as_literal()?.try_as_str()?
-    }
-}
-
 impl Renderer<'_> {
-    pub(super) fn call(&self, call: &Call, arguments: &[Expr]) -> Sql {
+    pub(super) fn function(&self, call: &Call, arguments: &[Expr]) -> Sql {
         use Function as F;
         call.parameters.iter().chain([&call.result]).try_for_each(check_type)?;
         let rendered = each(arguments, |argument| self.expr(argument))?;
@@ -186,6 +170,7 @@ impl Renderer<'_> {
             (F::Text(function), _) => family(text::render(*function, call, &given))?,
             (F::Time(function), _) => family(time::render(*function, &given))?,
             (F::Format(function), _) => family(time::format(function, call, &given))?,
+            (F::Catalog(_), _) => return Err(no_rendering("a catalog function")),
             (F::Json(_), _) => return Err(no_rendering("JSON")),
             // Checks repeat their operands, and each repetition would have a value of its own.
             (F::Volatile(_), _) => return Err(no_rendering("a volatile function")),

@@ -6,7 +6,7 @@ use super::call::{LOWERCASE, UPPERCASE, member};
 use super::literal::cast;
 use super::zone::{Shift, shift};
 use super::{Sql, checked, each, named, no_rendering};
-use crate::duckdb::errors::{NOT_A_BOOLEAN, NOT_A_NUMBER, NOT_AN_INTEGER, NOT_FINITE, OUT_OF_RANGE};
+use crate::render::raised::{NOT_A_BOOLEAN, NOT_A_NUMBER, NOT_AN_INTEGER, NOT_FINITE, OUT_OF_RANGE};
 
 const DECIMAL: &str = "[+-]?([0-9]+[.]?[0-9]*|[.][0-9]+)(e[+-]?[0-9]+)?";
 const SPECIAL: &str = "[+-]?(nan|inf|infinity)";

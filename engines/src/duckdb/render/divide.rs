@@ -7,7 +7,7 @@ use icepilot_types::{Numeric, Type};
 use super::literal::cast;
 use super::math::in_range;
 use super::{checked, named};
-use crate::duckdb::errors::DIVISION_BY_ZERO;
+use crate::render::raised::DIVISION_BY_ZERO;
 
 /// Up to this precision DuckDB keeps a decimal in 64 bits, and fails rather than widen a product past it.
 pub(super) const NARROW_PRECISION: u8 = 18;

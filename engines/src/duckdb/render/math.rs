@@ -6,7 +6,7 @@ use icepilot_types::Type;
 use super::divide::unscaled;
 use super::literal::cast;
 use super::{Arguments, checked, named, strict};
-use crate::duckdb::errors::{BAD_BUCKETS, OUT_OF_RANGE};
+use crate::render::raised::{BAD_BUCKETS, OUT_OF_RANGE};
 
 /// Operands are repeated while that is short, which runs faster than naming them.
 const MAX_REPEATED_BYTES: usize = 600;

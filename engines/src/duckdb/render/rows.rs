@@ -1,14 +1,12 @@
 //! What makes rows out of values: `unnest`, series and recursion.
 
 use datafusion::common::ScalarValue;
-use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
-use datafusion::logical_expr::{Expr, LogicalPlan, RecursiveQuery, Unnest};
-use icepilot_router::Ineligible;
+use datafusion::logical_expr::{Expr, RecursiveQuery, Unnest};
 use icepilot_types::Type;
 
 use super::literal::cast;
-use super::{Renderer, Sql, checked, each, no_rendering};
-use crate::duckdb::errors::TOO_LONG;
+use super::{Dialect, Renderer, Sql, checked, each, no_rendering};
+use crate::render::raised::TOO_LONG;
 
 const MAX_SERIES_LENGTH: i64 = 10_000_000;
 
@@ -59,19 +57,4 @@ impl Renderer<'_> {
 
 fn has_one_sign(parts: [i64; 3]) -> bool {
     parts.iter().any(|part| *part > 0) != parts.iter().any(|part| *part < 0)
-}
-
-/// For a plan that is read only in part. PostgreSQL stops a recursion then, so it may be one that has no end.
-pub(super) fn check_finite(plan: &LogicalPlan) -> Result<(), Ineligible> {
-    let walked = plan.apply(|node| {
-        Ok(match node {
-            LogicalPlan::Sort(_) | LogicalPlan::Aggregate(_) => TreeNodeRecursion::Jump,
-            LogicalPlan::RecursiveQuery(_) => TreeNodeRecursion::Stop,
-            _ => TreeNodeRecursion::Continue,
-        })
-    });
-    match walked {
-        Ok(TreeNodeRecursion::Stop) | Err(_) => Err(no_rendering("stopping a recursive query early")),
-        Ok(_) => Ok(()),
-    }
 }

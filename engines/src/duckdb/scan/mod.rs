@@ -20,7 +20,8 @@ use icepilot_sql::Source;
 use icepilot_types::Type;
 
 use super::access::{self, Access, Secret};
-use super::render::{check_type, column_name, quoted, type_name};
+use super::render::{check_type, quoted, type_name};
+use crate::render::column_name;
 use deletes::Keys;
 use row::children;
 

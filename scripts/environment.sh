@@ -26,9 +26,19 @@ install_packages() {
     "$python" -m pip install --quiet --disable-pip-version-check --constraint "$pins" "$@"
 }
 
-# Installs the named programs (duckdb, minio, postgres) from conda-forge. Needs the package py-rattler.
+# Installs the named programs (duckdb, minio, postgres and so on) from conda-forge. Needs the package py-rattler.
 install_programs() {
     "$python" "$root/scripts/install_program.py" "$ICEPILOT_CACHE" "$@"
+}
+
+# Fetches the named jars with Maven.
+install_jars() {
+    "$python" "$root/scripts/install_jars.py" "$ICEPILOT_CACHE" "$@"
+}
+
+install_engines() {
+    install_programs trino spark
+    install_jars iceberg-spark
 }
 
 # Builds the workspace with the given cargo flags. Always all of it: a subset would rebuild with other features.

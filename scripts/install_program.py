@@ -12,8 +12,15 @@ from rattler import VirtualPackage, install, solve
 
 PACKAGES = {
     "duckdb": ["libduckdb==1.5.1", "duckdb-extension-httpfs==1.5.1"],
+    "go": ["go-nocgo==1.26.3"],
+    "java": ["openjdk=17"],
+    "maven": ["maven=3.9", "openjdk=17"],
     "minio": ["minio-server==2025.01.20.14.49.07"],
+    "node": ["nodejs==22.22.3"],
     "postgres": ["postgresql==18.6"],
+    "psqlodbc": ["psqlodbc==17_00_0002"],
+    "spark": ["pyspark==4.1.2", "openjdk=17"],
+    "trino": ["trino-server==434"],
 }
 
 

@@ -61,7 +61,7 @@ def run_minio(folder: Path) -> Iterator[Minio]:
     def probe() -> None:
         direct.open(f"{minio.endpoint}/minio/health/cluster", timeout=30).close()
 
-    command: list[str | Path] = [_installed("minio") / "bin/minio", "server", "--address", address, folder / "data"]
+    command: list[str | Path] = [installed("minio") / "bin/minio", "server", "--address", address, folder / "data"]
     with _running(command, folder / "minio.log", probe, env=variables):
         minio.filesystem().create_dir(minio.bucket)
         yield minio
@@ -72,7 +72,7 @@ def run_postgres() -> Iterator[str]:
     """Yields the URL of its first database."""
     # Not under pytest's folders, which only their owner may enter.
     with tempfile.TemporaryDirectory(prefix="icepilot-postgres-") as name:
-        folder, prefix, port = Path(name), _installed("postgres"), free_port()
+        folder, prefix, port = Path(name), installed("postgres"), free_port()
         options: dict[str, Any] = {"cwd": folder}
         if os.geteuid() == 0:
             # PostgreSQL refuses to run as root, and no other user may read root's cache.
@@ -108,9 +108,13 @@ def free_port() -> int:
         return int(listener.getsockname()[1])
 
 
-def _installed(name: str) -> Path:
+def cache() -> Path:
     default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "icepilot"
-    prefix = Path(os.environ.get("ICEPILOT_CACHE") or default) / name
+    return Path(os.environ.get("ICEPILOT_CACHE") or default)
+
+
+def installed(name: str) -> Path:
+    prefix = cache() / name
     if not prefix.exists():
         raise RuntimeError(f"{prefix} is missing: scripts/test installs it")
     return prefix

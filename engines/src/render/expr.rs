@@ -117,7 +117,7 @@ pub fn frame(dialect: &impl Dialect, frame: &WindowFrame) -> Sql {
             WindowFrameBound::Following(offset) if !is_at_peers(offset) => (offset, "FOLLOWING"),
             _ => return Ok(CURRENT.into()),
         };
-        Ok(format!("{} {side}", if offset.is_null() { "UNBOUNDED".into() } else { dialect.literal(offset)? }))
+        Ok(format!("{} {side}", if offset.is_null() { "UNBOUNDED".into() } else { dialect.frame_offset(offset)? }))
     };
     let (start, end) = (bound(&frame.start_bound)?, bound(&frame.end_bound)?);
     if start == CURRENT && end.ends_with("PRECEDING") || end == CURRENT && start.ends_with("FOLLOWING") {

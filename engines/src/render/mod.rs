@@ -3,9 +3,11 @@
 //! Every name in the text is generated. Of the user's text only string constants get in, through [`Dialect::literal`].
 
 pub mod expr;
+pub mod order;
 pub mod plan;
 pub mod raised;
 mod select;
+pub mod template;
 pub mod zone;
 
 use std::fmt::Display;
@@ -66,6 +68,11 @@ pub trait Dialect: Sized {
 
     fn window(&self, window: &WindowFunction) -> Sql {
         expr::window(self, window)
+    }
+
+    /// Of a window frame's bound.
+    fn frame_offset(&self, offset: &ScalarValue) -> Sql {
+        self.literal(offset)
     }
 
     fn limit(&self, count: Option<i64>, offset: Option<i64>) -> Sql {

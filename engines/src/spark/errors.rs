@@ -64,7 +64,7 @@ impl Failure {
 
     /// The statement is the client's own, so it may hear what Spark says of it.
     pub fn of_native(self) -> QueryError {
-        let (message, code) = self.first_line().split_once(" SQLSTATE: ").unwrap_or((self.first_line(), ""));
+        let (message, code) = self.text().split_once(" SQLSTATE: ").unwrap_or((self.first_line(), ""));
         let state = match code.get(..5).unwrap_or_default() {
             "21000" => SqlState::CardinalityViolation,
             "22003" => SqlState::NumericValueOutOfRange,
@@ -161,9 +161,12 @@ impl Failure {
         Some(state.error(message))
     }
 
+    fn text(&self) -> &str {
+        if let Self::Status(status) = self { status.message().trim_start() } else { "" }
+    }
+
     fn first_line(&self) -> &str {
-        let Self::Status(status) = self else { return "" };
-        status.message().trim_start().lines().next().unwrap_or_default()
+        self.text().lines().next().unwrap_or_default()
     }
 
     /// For the log.

@@ -1,4 +1,4 @@
-"""Statements and prepared statements over Flight SQL."""
+"""Statements, prepared statements and transactions over Flight SQL."""
 
 import uuid
 
@@ -7,7 +7,10 @@ import pyarrow.flight
 import pytest
 from adbc_driver_manager import dbapi as adbc
 
-from .harness.clients import ENGINES
+from .flight_sql import calling, command, refused
+from .harness.clients import ENGINES, Client
+
+KEEP, ROLL_BACK = 1, 2
 
 
 @pytest.fixture
@@ -17,14 +20,14 @@ def target(lake):
     return name
 
 
+@pytest.fixture
+def caller(server):
+    with calling(server) as caller:
+        yield caller
+
+
 def unprepared(sql):
-    """ADBC's DB-API prepares everything, so this spells a `CommandStatementQuery` for Arrow's own client."""
-
-    def field(number, data):
-        return bytes([number << 3 | 2, len(data)]) + data
-
-    kind = b"type.googleapis.com/arrow.flight.protocol.sql.CommandStatementQuery"
-    return pyarrow.flight.FlightDescriptor.for_command(field(1, kind) + field(2, field(1, sql.encode())))
+    return command("StatementQuery", sql)
 
 
 def test_the_schema_is_the_same_on_every_engine(server):
@@ -112,3 +115,104 @@ def test_a_write_sent_as_a_query_runs_once(server, flight, target):
 
 def test_copy_is_refused(flight, target):
     assert "Postgres protocol" in flight.refusal(f"COPY {target} FROM STDIN", "0A000")
+
+
+def test_preparing_gives_both_schemas(caller):
+    query = caller.sql_act("CreatePreparedStatement", "SELECT 41+1")
+    assert pa.ipc.read_schema(pa.py_buffer(query[2])) == pa.schema([("?column?", pa.int32())])
+    update = caller.sql_act("CreatePreparedStatement", "DELETE FROM demo.nums WHERE n = ?")
+    assert pa.ipc.read_schema(pa.py_buffer(update[2])) == pa.schema([])
+    assert pa.ipc.read_schema(pa.py_buffer(update[3])) == pa.schema([("$1", pa.int32())])
+
+
+def test_a_closed_statement_is_gone(caller):
+    handle = caller.prepare("SELECT n FROM demo.nums WHERE n = $1")
+    with refused("08P01"):
+        caller.rows("PreparedStatementQuery", handle)
+    caller.put(command("PreparedStatementQuery", handle), pa.table({"n": [5]}))
+    assert caller.rows("PreparedStatementQuery", handle) == [(5,)]
+    caller.sql_act("ClosePreparedStatement", handle)
+    with refused("26000"):
+        caller.rows("PreparedStatementQuery", handle)
+
+
+def test_asking_for_a_schema_runs_nothing(caller, target):
+    found = caller.client.get_schema(unprepared(f"INSERT INTO {target} VALUES (1)"), caller.options)
+    assert found.schema == pa.schema([])
+    assert caller.query(f"SELECT count(*) FROM {target}") == [(0,)]
+
+
+def test_a_poll_is_complete_at_once(flight):
+    with flight.connection.cursor() as cursor:
+        cursor.adbc_statement.set_options(**{"adbc.statement.exec.incremental": "true"})
+        [partition], schema = cursor.adbc_execute_partitions("SELECT sum(n) FROM demo.nums")
+        assert cursor.adbc_statement.get_option_float("adbc.statement.exec.progress") == 1
+        cursor.adbc_read_partition(partition)
+        assert cursor.fetch_arrow_table().equals(pa.table({"sum": [125250]}, schema))
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"text": ["x" * 1_500_000] * 6 + [""] * 1000},
+        {"list": [["x" * 100_000] * 10] * 8 + [[]] * 1000},
+        {"struct": [{"inner": [{"text": "x" * 1_000_000}]}] * 8 + [None] * 1000},
+        {"map": pa.array([[("k", "x" * 1_000_000)]] * 8 + [[]] * 1000, pa.map_(pa.string(), pa.string()))},
+        {f"c{number}": range(2000) for number in range(300)},
+    ],
+    ids=lambda columns: next(iter(columns)),
+)
+def test_wide_rows_fit_the_usual_limit_for_a_message(lake, caller, columns):
+    name, rows = f"flight.t{uuid.uuid4().hex}", pa.table(columns)
+    lake.write(name, rows)
+    assert caller.fetch(unprepared(f"SELECT * FROM {name}")).to_pylist() == rows.to_pylist()
+
+
+def test_adbc_commits_and_rolls_back(server, client, target):
+    with server.flight() as connection, connection.cursor() as cursor:
+        connection.adbc_connection.set_autocommit(False)
+        cursor.execute(f"INSERT INTO {target} VALUES (?)", [1])
+        assert Client(connection).rows(f"SELECT n FROM {target}") == [(1,)]
+        assert client.rows(f"SELECT n FROM {target}") == []
+        connection.adbc_connection.rollback()
+        cursor.execute(f"INSERT INTO {target} VALUES (?)", [2])
+        connection.adbc_connection.commit()
+        cursor.execute(f"INSERT INTO {target} VALUES (?)", [3])
+    assert client.rows(f"SELECT n FROM {target}") == [(2,)]
+
+
+def test_a_savepoint_recovers_from_an_error(caller, target):
+    transaction = caller.sql_act("BeginTransaction")[1]
+    caller.update(f"INSERT INTO {target} VALUES (1)", transaction)
+    savepoint = caller.sql_act("BeginSavepoint", transaction, "mine")[1]
+    caller.update(f"INSERT INTO {target} VALUES (2)", transaction)
+    with refused("23502"):
+        caller.update(f"INSERT INTO {target} VALUES (NULL)", transaction)
+    caller.sql_act("EndSavepoint", savepoint, ROLL_BACK)
+    caller.sql_act("EndSavepoint", savepoint, KEEP)
+    caller.sql_act("EndTransaction", transaction, KEEP)
+    assert caller.query(f"SELECT n FROM {target}") == [(1,)]
+
+
+def test_a_commit_says_if_it_rolled_back(caller, target):
+    transaction = caller.sql_act("BeginTransaction")[1]
+    caller.update(f"INSERT INTO {target} VALUES (1)", transaction)
+    with refused("22012"):
+        caller.query("SELECT n / (n - n) FROM demo.nums", transaction)
+    with refused("25P02"):
+        caller.sql_act("EndTransaction", transaction, KEEP)
+    assert caller.query(f"SELECT n FROM {target}") == []
+
+
+def test_a_statement_runs_only_in_the_transaction_that_it_names(caller, target):
+    insert, transaction = f"INSERT INTO {target} VALUES (1)", caller.sql_act("BeginTransaction")[1]
+    with refused("25001"):
+        caller.sql_act("BeginTransaction")
+    with refused("25001"):
+        caller.update(insert)
+    caller.update("ROLLBACK", transaction)
+    with refused("25P01"):
+        caller.update(insert, transaction)
+    with refused("25P01"):
+        caller.sql_act("EndTransaction", transaction, KEEP)
+    assert caller.query(f"SELECT n FROM {target}") == []

@@ -3,33 +3,40 @@
 //! A bearer token names a session. Other clients, who send a password with each call or need none, have one session
 //! for each connection.
 
+use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use base64::Engine;
 use base64::prelude::{BASE64_STANDARD_NO_PAD, BASE64_URL_SAFE_NO_PAD};
 use icepilot_types::{QueryError, SqlState};
-use moka::policy::EvictionPolicy;
-use moka::sync::Cache;
+use parking_lot::Mutex;
 use ring::digest::{SHA256, digest};
 use subtle::ConstantTimeEq;
-use tokio_util::sync::CancellationToken;
 use tonic::Request;
 
+use super::Host;
+use super::activity::Busy;
 use super::session::FlightSession;
-use super::socket::ConnectionSession;
-use crate::{Backend, Client, Login, Protocol};
+use super::socket::Connection;
+use crate::{Backend, Login};
 
-const MAX_TOKENS: u64 = 10_000;
-const TOKEN_IDLE_TIME: Duration = Duration::from_secs(12 * 60 * 60);
+const MAX_TOKENS: usize = 10_000;
+const EXPIRY_INTERVAL: Duration = Duration::from_secs(10);
 /// The name of a client that gives none, where no users are configured.
 const ANONYMOUS: &str = "anonymous";
 
 pub struct Sessions<B: Backend> {
-    backend: Arc<B>,
-    shutdown: CancellationToken,
+    host: Arc<Host<B>>,
     /// By the token's digest, so that the time a lookup takes says nothing about any token.
-    by_token: Cache<Vec<u8>, Arc<FlightSession<B::Session>>>,
+    by_token: Mutex<HashMap<Vec<u8>, Arc<FlightSession<B>>>>,
+}
+
+/// Neither the call's session nor its connection is idle while this lasts.
+pub struct Call<B: Backend> {
+    pub session: Arc<FlightSession<B>>,
+    _busy: [Busy; 2],
 }
 
 enum Credentials {
@@ -39,42 +46,86 @@ enum Credentials {
 }
 
 impl<B: Backend> Sessions<B> {
-    pub fn new(backend: Arc<B>, shutdown: CancellationToken) -> Self {
-        let by_token = Cache::builder()
-            .max_capacity(MAX_TOKENS)
-            .eviction_policy(EvictionPolicy::lru())
-            .time_to_idle(TOKEN_IDLE_TIME)
-            .build();
-        Self { backend, shutdown, by_token }
+    pub(super) fn new(host: Host<B>) -> Self {
+        Self { host: Arc::new(host), by_token: Mutex::default() }
+    }
+
+    /// Whether a call may be read at all.
+    pub fn admit<T>(&self, request: &Request<T>) -> Result<(), QueryError> {
+        let connection = Self::connection(request)?;
+        if let Some(refusal) = &connection.refusal {
+            return Err(refusal.clone());
+        }
+        match Credentials::of(request)? {
+            Credentials::Bearer { token_digest } => self.holder(&token_digest).map(drop)?,
+            credentials => self.authenticate(credentials).map(drop)?,
+        }
+        connection.logged_in.store(true, Ordering::Relaxed);
+        drop(connection.activity.begin());
+        Ok(())
     }
 
     /// Opens a session, and returns its token.
     pub fn handshake<T>(&self, request: &Request<T>) -> Result<String, QueryError> {
-        let session = self.open(self.authenticate(Credentials::of(request)?)?)?;
+        let session = FlightSession::open(self.host.clone(), self.authenticate(Credentials::of(request)?)?)?;
         let token = BASE64_URL_SAFE_NO_PAD.encode(rand::random::<[u8; 32]>());
-        self.by_token.insert(sha256(&token), session);
+        let mut by_token = self.by_token.lock();
+        // Many clients never close their sessions, so a refusal here would in time keep everyone out.
+        if by_token.len() >= MAX_TOKENS
+            && let Some((idlest, _)) = by_token.iter().max_by_key(|(_, session)| session.activity.idle_time())
+        {
+            let idlest = idlest.clone();
+            by_token.remove(&idlest);
+        }
+        by_token.insert(sha256(&token), session);
         Ok(token)
     }
 
-    pub fn find<T>(&self, request: &Request<T>) -> Result<Arc<FlightSession<B::Session>>, QueryError> {
-        let user = match Credentials::of(request)? {
-            Credentials::Bearer { token_digest } => return self.by_token.get(&token_digest).ok_or_else(unknown_token),
-            credentials => self.authenticate(credentials)?,
+    pub fn call<T>(&self, request: &Request<T>) -> Result<Call<B>, QueryError> {
+        let connection = Self::connection(request)?;
+        let session = match Credentials::of(request)? {
+            Credentials::Bearer { token_digest } => self.holder(&token_digest)?,
+            credentials => {
+                let (user, mut current) = (self.authenticate(credentials)?, connection.session.lock());
+                match &*current {
+                    Some(session) if session.user == user => session.clone(),
+                    _ => current.insert(FlightSession::open(self.host.clone(), user)?).clone(),
+                }
+            }
         };
-        let mut current = Self::connection_session(request)?.lock();
-        match &*current {
-            Some(session) if session.user == user => Ok(session.clone()),
-            _ => Ok(current.insert(self.open(user)?).clone()),
-        }
+        Ok(Call { _busy: [connection.activity.begin(), session.activity.begin()], session })
     }
 
     pub fn close<T>(&self, request: &Request<T>) -> Result<(), QueryError> {
-        self.find(request)?;
-        match Credentials::of(request)? {
-            Credentials::Bearer { token_digest } => self.by_token.invalidate(&token_digest),
-            Credentials::None | Credentials::Basic { .. } => *Self::connection_session(request)?.lock() = None,
+        let closed = match Credentials::of(request)? {
+            Credentials::Bearer { token_digest } => self.by_token.lock().remove(&token_digest),
+            Credentials::None | Credentials::Basic { .. } => Self::connection(request)?.session.lock().take(),
+        };
+        if let Some(session) = closed {
+            session.handles.cancel_all();
         }
         Ok(())
+    }
+
+    /// Never ends. Dropping a session rolls its transaction back.
+    pub async fn expire_idle(&self) {
+        loop {
+            tokio::time::sleep(EXPIRY_INTERVAL).await;
+            self.by_token.lock().retain(|_, session| self.is_live(session));
+        }
+    }
+
+    fn holder(&self, token_digest: &[u8]) -> Result<Arc<FlightSession<B>>, QueryError> {
+        self.by_token
+            .lock()
+            .get(token_digest)
+            .filter(|session| self.is_live(session))
+            .cloned()
+            .ok_or_else(unknown_token)
+    }
+
+    fn is_live(&self, session: &FlightSession<B>) -> bool {
+        session.activity.idle_time() < self.host.limits.idle_timeout
     }
 
     /// Returns the user's name.
@@ -82,7 +133,7 @@ impl<B: Backend> Sessions<B> {
         match credentials {
             Credentials::Basic { user, password } => {
                 let matches = |expected: &str| bool::from(sha256(expected).ct_eq(&sha256(&password)));
-                match self.backend.login(&user) {
+                match self.host.backend.login(&user) {
                     Login::Trusted => Ok(user),
                     Login::Password(expected) if matches(&expected) => Ok(user),
                     Login::Password(_) | Login::UnknownUser => {
@@ -91,19 +142,16 @@ impl<B: Backend> Sessions<B> {
                     }
                 }
             }
-            Credentials::None if matches!(self.backend.login(ANONYMOUS), Login::Trusted) => Ok(ANONYMOUS.to_owned()),
+            Credentials::None if matches!(self.host.backend.login(ANONYMOUS), Login::Trusted) => {
+                Ok(ANONYMOUS.to_owned())
+            }
             Credentials::None | Credentials::Bearer { .. } => {
                 Err(unauthenticated("a user name and password are required"))
             }
         }
     }
 
-    fn open(&self, user: String) -> Result<Arc<FlightSession<B::Session>>, QueryError> {
-        let client = Client { user: user.clone(), protocol: Protocol::Flight, database: None, settings: Vec::new() };
-        Ok(Arc::new(FlightSession::new(user, self.backend.open(client)?, self.shutdown.clone())))
-    }
-
-    fn connection_session<T>(request: &Request<T>) -> Result<&ConnectionSession<B::Session>, QueryError> {
+    fn connection<T>(request: &Request<T>) -> Result<&Arc<Connection<B>>, QueryError> {
         request.extensions().get().ok_or_else(|| SqlState::InternalError.error("the call has no connection"))
     }
 }

@@ -1,12 +1,23 @@
 //! The server's side of <https://arrow.apache.org/docs/format/FlightSql.html>.
 
+mod actions;
+mod activity;
 mod auth;
+mod handles;
+mod incoming;
+mod ingest;
+mod ipc;
+mod metadata;
+mod options;
 mod parameters;
+mod redeem;
 mod results;
 mod service;
 mod session;
 mod socket;
+mod sql;
 mod status;
+mod transaction;
 mod update;
 
 use std::convert::Infallible;
@@ -14,37 +25,53 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arrow_flight::flight_service_server::FlightServiceServer;
-use futures::stream;
-use tokio::net::TcpListener;
+use futures::{StreamExt, future, stream};
 use tokio_util::sync::CancellationToken;
+use tonic::Request;
+use tonic::service::interceptor::InterceptedService;
 use tonic::transport::{Error, Server};
 
+use self::auth::Sessions;
 use self::service::Service;
 use self::socket::Socket;
-use crate::{Backend, accept};
+use crate::{Backend, Limits, Listener};
 
-const MAX_MESSAGE_BYTES: usize = 16 << 20;
+/// On one connection. A client's further calls wait their turn.
+const MAX_CALLS: u32 = 256;
 /// How long a client that isn't reading may delay a shutdown.
 const FAREWELL_TIMEOUT: Duration = Duration::from_secs(1);
 
+/// What all of a listener's sessions share.
+struct Host<B> {
+    backend: Arc<B>,
+    limits: Limits,
+    shutdown: CancellationToken,
+}
+
 /// Serves until `shutdown`, which fails the calls in progress.
 pub async fn serve_flight<B: Backend>(
-    listener: TcpListener,
+    listener: Listener,
     backend: Arc<B>,
     shutdown: CancellationToken,
 ) -> Result<(), Error> {
-    let service = FlightServiceServer::new(Service::new(backend, shutdown.clone()));
-    let sockets = stream::unfold(listener, |listener| async {
-        let socket = Socket::<B::Session>::new(accept::next_client(&listener).await);
-        Some((Ok::<_, Infallible>(socket), listener))
-    });
-    let serving = Server::builder().serve_with_incoming_shutdown(
-        service.max_decoding_message_size(MAX_MESSAGE_BYTES),
-        sockets,
-        shutdown.cancelled(),
-    );
+    let (limits, tls) = (listener.limits, listener.tls.as_ref().map(|tls| tls.with_alpn(b"h2")));
+    let sessions = Arc::new(Sessions::new(Host { backend, limits, shutdown: shutdown.clone() }));
+    let service = FlightServiceServer::new(Service::new(sessions.clone()));
+    // This sees a call's headers before its message is read, so a stranger can't make the server hold one.
+    let doorkeeper = sessions.clone();
+    let service =
+        InterceptedService::new(service.max_decoding_message_size(limits.message_bytes), move |request: Request<()>| {
+            doorkeeper.admit(&request).map(|()| request).map_err(status::to_status)
+        });
+    let sockets = stream::unfold(listener, |listener| async { Some((listener.next_client().await, listener)) })
+        .map(move |(socket, seat)| Socket::<B>::open(socket, seat, tls.clone(), limits))
+        .buffer_unordered(usize::MAX)
+        .filter_map(|socket| future::ready(socket.map(Ok::<_, Infallible>)))
+        .boxed();
+    let server = Server::builder().max_concurrent_streams(MAX_CALLS);
+    let serving = server.serve_with_incoming_shutdown(service, sockets, shutdown.cancelled());
     let deadline = async {
-        shutdown.cancelled().await;
+        shutdown.run_until_cancelled(sessions.expire_idle()).await;
         tokio::time::sleep(FAREWELL_TIMEOUT).await;
     };
     tokio::select! {

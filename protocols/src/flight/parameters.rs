@@ -1,19 +1,16 @@
 //! A prepared statement's parameters, which arrive as a row for each time that it is to run.
 
-use std::fmt::Display;
-use std::panic::AssertUnwindSafe;
-
 use arrow::array::{Array, ArrayRef, AsArray, new_null_array};
-use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DataType, Field, Schema};
-use arrow_flight::decode::{DecodedPayload, FlightDataDecoder};
-use arrow_flight::error::FlightError;
-use arrow_flight::sql::server::PeekableFlightDataStream;
-use futures::{FutureExt, TryStreamExt, future};
 use icepilot_types::{QueryError, SqlState, TextWriter, Type, Zone, parse_text};
 
+use super::incoming::{Incoming, normalize};
+
 const MAX_ROWS: usize = 10_000;
+const MAX_VALUES: usize = 500_000;
 const MAX_BYTES: usize = 64 << 20;
+/// About what an array of one value takes, apart from the value.
+const VALUE_BYTES: usize = 128;
 
 /// An array of one value for each parameter.
 pub type Row = Vec<ArrayRef>;
@@ -28,29 +25,27 @@ pub fn schema(types: &[Type]) -> Schema {
     Schema::new(fields.collect::<Vec<_>>())
 }
 
-/// Gives [`none`] if the client sends no column.
-pub async fn receive(messages: PeekableFlightDataStream) -> Result<Vec<Row>, QueryError> {
-    // Arrow's reader panics when a message points outside its own body.
-    let outcome = AssertUnwindSafe(receive_rows(messages)).catch_unwind().await;
-    outcome.unwrap_or_else(|_| Err(unreadable("malformed Arrow data")))
-}
-
-async fn receive_rows(messages: PeekableFlightDataStream) -> Result<Vec<Row>, QueryError> {
-    // The first message may carry only the command.
-    let messages = messages.map_err(FlightError::from).try_filter(|data| future::ready(!data.data_header.is_empty()));
-    let (mut decoder, mut rows, mut bytes) = (FlightDataDecoder::new(messages), Vec::new(), 0);
-    while let Some(message) = decoder.try_next().await.map_err(unreadable)? {
-        let DecodedPayload::RecordBatch(batch) = message.payload else { continue };
-        bytes += message.inner.data_body.len();
-        if batch.num_rows() > MAX_ROWS - rows.len() || bytes > MAX_BYTES {
+/// With their size in bytes. Gives [`none`] if the client sends no column.
+pub async fn receive(mut incoming: Incoming) -> Result<(Vec<Row>, usize), QueryError> {
+    let mut rows = Vec::new();
+    if incoming.schema().await?.is_none_or(|schema| schema.fields().is_empty()) {
+        while incoming.batch().await?.is_some() {}
+        return Ok((none(), 0));
+    }
+    while let Some(batch) = incoming.batch().await? {
+        if batch.num_rows() > MAX_ROWS - rows.len()
+            || (rows.len() + batch.num_rows()) * batch.num_columns() > MAX_VALUES
+            || incoming.bytes > MAX_BYTES
+        {
+            let most = format!("{MAX_ROWS} rows, {MAX_VALUES} values and {} MiB", MAX_BYTES >> 20);
             return Err(SqlState::ProgramLimitExceeded
-                .error(format!("a call takes at most {MAX_ROWS} rows and {} MiB of parameters", MAX_BYTES >> 20))
-                .with_hint("Load many rows with COPY over the Postgres protocol, or with icepilot import."));
+                .error(format!("a call takes at most {most} of parameters"))
+                .with_hint("Load many rows with bulk ingestion."));
         }
         rows.extend((0..batch.num_rows()).map(|row| batch.slice(row, 1).columns().to_vec()));
     }
-    let has_columns = decoder.schema().is_some_and(|schema| !schema.fields().is_empty());
-    Ok(if has_columns { rows } else { none() })
+    let values: usize = rows.iter().map(Vec::len).sum();
+    Ok((rows, incoming.bytes + values * VALUE_BYTES))
 }
 
 pub fn check_count(supplied: usize, required: usize) -> Result<(), QueryError> {
@@ -79,10 +74,9 @@ pub fn convert(values: &[ArrayRef], expected: &[Type], zone: &Zone) -> Result<Ro
                 return Err(SqlState::FeatureNotSupported.error(message));
             }
         };
-        let value = cast_with_options(value, &ty.to_arrow(), &CastOptions { safe: false, ..CastOptions::default() })
-            .map_err(|error| {
-                SqlState::DataException.error(format!("parameter ${number} is not a valid {ty}: {error}"))
-            })?;
+        let value = normalize(value, &ty).map_err(|error| {
+            SqlState::DataException.error(format!("parameter ${number} is not a valid {ty}: {error}"))
+        })?;
         match value.as_string_opt::<i32>() {
             Some(text) if text.is_null(0) => Ok(new_null_array(&expected.to_arrow(), 1)),
             Some(text) => parse_text(text.value(0), expected, zone),
@@ -100,8 +94,4 @@ fn through_json(value: &ArrayRef, expected: &Type, zone: &Zone) -> Result<ArrayR
     let mut json = Vec::new();
     TextWriter::new(value, zone)?.write(0, &mut json);
     parse_text(&String::from_utf8_lossy(&json), expected, zone)
-}
-
-fn unreadable(cause: impl Display) -> QueryError {
-    SqlState::ProtocolViolation.error(format!("could not read the parameters: {cause}"))
 }

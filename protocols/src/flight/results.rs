@@ -1,20 +1,24 @@
 //! From record batches to Flight messages.
 
 use arrow::array::{Array, AsArray, RecordBatch, RecordBatchOptions};
-use arrow::datatypes::{DataType, SchemaRef};
-use arrow_flight::FlightData;
+use arrow::datatypes::{DataType, Schema, SchemaRef};
+use arrow::ipc::writer::IpcWriteOptions;
 use arrow_flight::encode::FlightDataEncoderBuilder;
 use arrow_flight::error::FlightError;
+use arrow_flight::{FlightData, IpcMessage, SchemaAsIpc};
+use bytes::Bytes;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use icepilot_types::{QueryError, SqlState};
 use tonic::Status;
 
-use super::status::to_status;
+use super::status::{internal, to_status};
 use crate::Rows;
 
-/// Well under the 4 MiB that gRPC clients accept by default, to leave room for bitmaps and padding.
+/// Well under the 4 MiB that gRPC clients accept by default.
 const MAX_BATCH_BYTES: usize = 2 << 20;
+/// The most that an array adds to a message in padding and in the header.
+const ARRAY_BYTES: usize = 256;
 
 /// The schema is sent even if there are no rows.
 pub fn encode(schema: SchemaRef, rows: Rows) -> BoxStream<'static, Result<FlightData, Status>> {
@@ -25,6 +29,11 @@ pub fn encode(schema: SchemaRef, rows: Rows) -> BoxStream<'static, Result<Flight
     // The encoder's own splitting assumes rows of one size, and counts the whole buffer behind a slice.
     let encoder = FlightDataEncoderBuilder::new().with_schema(schema).with_max_flight_data_size(usize::MAX);
     encoder.build(batches).map_err(Status::from).boxed()
+}
+
+pub fn encode_schema(schema: &Schema) -> Result<Bytes, QueryError> {
+    let message = IpcMessage::try_from(SchemaAsIpc::new(schema, &IpcWriteOptions::default()));
+    message.map(|message| message.0).map_err(internal)
 }
 
 /// Gives `batch` the promised schema. Its types can differ only if a table has changed since the promise.
@@ -50,7 +59,7 @@ fn split(batch: RecordBatch) -> Vec<RecordBatch> {
 fn size_bytes(values: &dyn Array) -> usize {
     let span = |offsets: &[i32]| (offsets[offsets.len() - 1] - offsets[0]) as usize;
     let offsets_bytes = size_of::<i32>() * values.len();
-    match values.data_type() {
+    let data_bytes = match values.data_type() {
         DataType::Utf8 => offsets_bytes + span(values.as_string::<i32>().value_offsets()),
         DataType::Binary => offsets_bytes + span(values.as_binary::<i32>().value_offsets()),
         DataType::FixedSizeBinary(width) => *width as usize * values.len(),
@@ -66,7 +75,8 @@ fn size_bytes(values: &dyn Array) -> usize {
         }
         DataType::Struct(_) => values.as_struct().columns().iter().map(|member| size_bytes(member)).sum(),
         other => other.primitive_width().unwrap_or(1) * values.len(),
-    }
+    };
+    ARRAY_BYTES + values.len().div_ceil(8) + data_bytes
 }
 
 #[cfg(test)]

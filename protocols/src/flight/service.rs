@@ -1,234 +1,172 @@
-//! Flight SQL's calls, each decoded and handed to the caller's session.
+//! Flight's calls, each decoded and handed to the caller's session.
 
 use std::sync::Arc;
 
-use arrow::datatypes::Schema;
-use arrow::error::ArrowError;
-use arrow::ipc::writer::IpcWriteOptions;
-use arrow_flight::sql::metadata::{SqlInfoData, SqlInfoDataBuilder};
-use arrow_flight::sql::server::{FlightSqlService, PeekableFlightDataStream};
-use arrow_flight::sql::{
-    ActionClosePreparedStatementRequest, ActionCreatePreparedStatementRequest, ActionCreatePreparedStatementResult,
-    CommandGetSqlInfo, CommandPreparedStatementQuery, CommandPreparedStatementUpdate, CommandStatementQuery,
-    CommandStatementUpdate, DoPutPreparedStatementResult, ProstMessageExt, SqlInfo, SqlSupportedTransaction,
-    TicketStatementQuery,
-};
+use arrow_flight::flight_service_server::FlightService;
+use arrow_flight::sql::{Any, Command, DoPutPreparedStatementResult, DoPutUpdateResult, TicketStatementQuery};
 use arrow_flight::{
-    Action, ActionType, FlightData, FlightDescriptor, FlightEndpoint, FlightInfo, HandshakeRequest, HandshakeResponse,
-    IpcMessage, SchemaAsIpc, Ticket,
+    Action, ActionType, Criteria, Empty, FlightData, FlightDescriptor, FlightEndpoint, FlightInfo, HandshakeRequest,
+    HandshakeResponse, PollInfo, PutResult, SchemaResult, Ticket,
 };
 use async_trait::async_trait;
-use bytes::Bytes;
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
-use icepilot_types::{QueryError, SqlState};
+use icepilot_types::QueryError;
 use prost::Message;
-use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status, Streaming};
 
-use super::auth::Sessions;
-use super::session::{FlightSession, Query};
-use super::status::to_status;
-use super::{parameters, results};
-use crate::{Backend, Session};
+use super::actions::{self, ACTIONS, decode, pack, unpack};
+use super::auth::{Call, Sessions};
+use super::handles::Work;
+use super::incoming::Incoming;
+use super::metadata::Metadata;
+use super::redeem::redeem;
+use super::results::{self, encode_schema};
+use super::session::{FlightSession, Statement};
+use super::status::{internal, malformed, to_status, unsupported};
+use crate::Backend;
 
-const CLOSE_SESSION: &str = "CloseSession";
-/// `CloseSessionResult { status: CLOSED }`, a message that `arrow-flight` does not define yet.
-const SESSION_CLOSED: &[u8] = &[0x08, 0x01];
+const MAX_ECHO_BYTES: usize = 1 << 20;
 
 type Answer<T> = Result<Response<T>, Status>;
-type Answers<T> = Answer<BoxStream<'static, Result<T, Status>>>;
+type Messages<T> = BoxStream<'static, Result<T, Status>>;
 
 pub struct Service<B: Backend> {
-    sessions: Sessions<B>,
+    sessions: Arc<Sessions<B>>,
 }
 
 impl<B: Backend> Service<B> {
-    pub fn new(backend: Arc<B>, shutdown: CancellationToken) -> Self {
-        Self { sessions: Sessions::new(backend, shutdown) }
+    pub fn new(sessions: Arc<Sessions<B>>) -> Self {
+        Self { sessions }
     }
 
-    fn session<T>(&self, request: &Request<T>) -> Result<Arc<FlightSession<B::Session>>, Status> {
-        self.sessions.find(request).map_err(to_status)
+    fn call<T>(&self, request: &Request<T>) -> Result<Call<B>, Status> {
+        self.sessions.call(request).map_err(to_status)
     }
 }
 
 #[async_trait]
-impl<B: Backend> FlightSqlService for Service<B> {
-    type FlightService = Self;
+impl<B: Backend> FlightService for Service<B> {
+    type HandshakeStream = Messages<HandshakeResponse>;
+    type ListFlightsStream = Messages<FlightInfo>;
+    type DoGetStream = Messages<FlightData>;
+    type DoPutStream = Messages<PutResult>;
+    type DoExchangeStream = Messages<FlightData>;
+    type DoActionStream = Messages<arrow_flight::Result>;
+    type ListActionsStream = Messages<ActionType>;
 
-    async fn do_handshake(&self, request: Request<Streaming<HandshakeRequest>>) -> Answers<HandshakeResponse> {
+    async fn handshake(&self, request: Request<Streaming<HandshakeRequest>>) -> Answer<Self::HandshakeStream> {
         let token = self.sessions.handshake(&request).map_err(to_status)?;
-        let header = format!("Bearer {token}").parse().map_err(|_| Status::internal("could not send the token"))?;
-        let mut response = answer_once(HandshakeResponse { protocol_version: 0, payload: token.into() });
+        let header = format!("Bearer {token}").parse().map_err(|error| to_status(internal(error)))?;
+        let mut response = answer_with([HandshakeResponse { protocol_version: 0, payload: token.into() }]);
         response.metadata_mut().insert("authorization", header);
         Ok(response)
     }
 
-    async fn get_flight_info_statement(
-        &self,
-        command: CommandStatementQuery,
-        request: Request<FlightDescriptor>,
-    ) -> Answer<FlightInfo> {
-        let session = self.session(&request)?;
-        let work = async { offer(&session, session.parse(&command.query).await?, request.into_inner()).await };
-        session.attempt(work).await.map(Response::new).map_err(to_status)
+    async fn get_flight_info(&self, request: Request<FlightDescriptor>) -> Answer<FlightInfo> {
+        let call = self.call(&request)?;
+        call.session.attempt(offer(&call.session, request.into_inner())).await.map(Response::new).map_err(to_status)
     }
 
-    async fn get_flight_info_prepared_statement(
-        &self,
-        command: CommandPreparedStatementQuery,
-        request: Request<FlightDescriptor>,
-    ) -> Answer<FlightInfo> {
-        let session = self.session(&request)?;
-        let handle = &command.prepared_statement_handle;
-        let work = async { offer(&session, session.bound(handle).await?, request.into_inner()).await };
-        session.attempt(work).await.map(Response::new).map_err(to_status)
+    /// The first answer is the last, since a query runs only as its rows are read.
+    async fn poll_flight_info(&self, request: Request<FlightDescriptor>) -> Answer<PollInfo> {
+        let complete = |info| PollInfo { info: Some(info), progress: Some(1.0), ..PollInfo::default() };
+        Ok(self.get_flight_info(request).await?.map(complete))
     }
 
-    async fn do_get_statement(&self, ticket: TicketStatementQuery, request: Request<Ticket>) -> Answers<FlightData> {
-        let session = self.session(&request)?;
-        let (schema, rows) = session.attempt(session.redeem(&ticket.statement_handle)).await.map_err(to_status)?;
+    async fn get_schema(&self, request: Request<FlightDescriptor>) -> Answer<SchemaResult> {
+        let (call, descriptor) = (self.call(&request)?, request.into_inner());
+        let work = async { encode_schema(&*find_work(&call.session, &descriptor).await?.schema()?) };
+        Ok(Response::new(SchemaResult { schema: call.session.attempt(work).await.map_err(to_status)? }))
+    }
+
+    async fn do_get(&self, request: Request<Ticket>) -> Answer<Self::DoGetStream> {
+        let call = self.call(&request)?;
+        let ticket: TicketStatementQuery = unpack(&request.get_ref().ticket).map_err(to_status)?;
+        let (schema, rows) = redeem(call, &ticket.statement_handle).await.map_err(to_status)?;
         Ok(Response::new(results::encode(schema, rows)))
     }
 
-    async fn do_put_statement_update(
-        &self,
-        command: CommandStatementUpdate,
-        request: Request<PeekableFlightDataStream>,
-    ) -> Result<i64, Status> {
-        let session = self.session(&request)?;
-        let work = async { session.update(&session.parse(&command.query).await?).await };
-        session.attempt(work).await.map_err(to_status)
+    async fn do_put(&self, request: Request<Streaming<FlightData>>) -> Answer<Self::DoPutStream> {
+        let call = self.call(&request)?;
+        let result = call.session.attempt(put(&call.session, request.into_inner())).await.map_err(to_status)?;
+        Ok(answer_with([PutResult { app_metadata: result.into() }]))
     }
 
-    async fn do_action_create_prepared_statement(
-        &self,
-        command: ActionCreatePreparedStatementRequest,
-        request: Request<Action>,
-    ) -> Result<ActionCreatePreparedStatementResult, Status> {
-        let session = self.session(&request)?;
-        let work = async {
-            let query = session.parse(&command.query).await?;
-            Ok(ActionCreatePreparedStatementResult {
-                dataset_schema: encode_schema(&query.schema())?,
-                parameter_schema: encode_schema(&parameters::schema(&query.description.parameters))?,
-                prepared_statement_handle: session.prepare(query),
-            })
-        };
-        session.attempt(work).await.map_err(to_status)
+    async fn do_action(&self, request: Request<Action>) -> Answer<Self::DoActionStream> {
+        let body = actions::perform(&self.sessions, request).await.map_err(to_status)?;
+        Ok(answer_with(body.map(arrow_flight::Result::new)))
     }
 
-    async fn do_put_prepared_statement_query(
-        &self,
-        command: CommandPreparedStatementQuery,
-        request: Request<PeekableFlightDataStream>,
-    ) -> Result<DoPutPreparedStatementResult, Status> {
-        let session = self.session(&request)?;
-        let handle = command.prepared_statement_handle;
-        let work = async { session.bind(&handle, parameters::receive(request.into_inner()).await).await };
-        session.attempt(work).await.map_err(to_status)?;
-        Ok(DoPutPreparedStatementResult { prepared_statement_handle: Some(handle) })
+    async fn list_actions(&self, _: Request<Empty>) -> Answer<Self::ListActionsStream> {
+        Ok(answer_with(ACTIONS.map(|(name, about)| ActionType { r#type: name.into(), description: about.into() })))
     }
 
-    async fn do_put_prepared_statement_update(
-        &self,
-        command: CommandPreparedStatementUpdate,
-        request: Request<PeekableFlightDataStream>,
-    ) -> Result<i64, Status> {
-        let session = self.session(&request)?;
-        let handle = &command.prepared_statement_handle;
-        let work = async {
-            session.bind(handle, parameters::receive(request.into_inner()).await).await?;
-            session.update(&session.bound(handle).await?).await
-        };
-        session.attempt(work).await.map_err(to_status)
+    async fn list_flights(&self, _: Request<Criteria>) -> Answer<Self::ListFlightsStream> {
+        Err(to_status(unsupported("ListFlights").with_hint("List the tables with CommandGetTables.")))
     }
 
-    async fn do_action_close_prepared_statement(
-        &self,
-        command: ActionClosePreparedStatementRequest,
-        request: Request<Action>,
-    ) -> Result<(), Status> {
-        self.session(&request)?.close(&command.prepared_statement_handle);
-        Ok(())
+    async fn do_exchange(&self, _: Request<Streaming<FlightData>>) -> Answer<Self::DoExchangeStream> {
+        Err(to_status(unsupported("DoExchange")))
     }
-
-    async fn get_flight_info_sql_info(
-        &self,
-        command: CommandGetSqlInfo,
-        request: Request<FlightDescriptor>,
-    ) -> Answer<FlightInfo> {
-        self.session(&request)?;
-        let info = flight_info(SqlInfoDataBuilder::schema(), &command, request.into_inner());
-        info.map(Response::new).map_err(to_status)
-    }
-
-    async fn do_get_sql_info(&self, command: CommandGetSqlInfo, request: Request<Ticket>) -> Answers<FlightData> {
-        self.session(&request)?;
-        let batch = sql_info().and_then(|info| command.into_builder(&info).build());
-        let batch = batch.map_err(|error| Status::internal(error.to_string()))?;
-        Ok(Response::new(results::encode(batch.schema(), stream::iter([Ok(batch)]).boxed())))
-    }
-
-    async fn do_action_fallback(&self, request: Request<Action>) -> Answers<arrow_flight::Result> {
-        let action = &request.get_ref().r#type;
-        if action != CLOSE_SESSION {
-            return Err(to_status(
-                SqlState::FeatureNotSupported.error(format!("action \"{action}\" is not supported")),
-            ));
-        }
-        self.sessions.close(&request).map_err(to_status)?;
-        Ok(answer_once(arrow_flight::Result::new(SESSION_CLOSED)))
-    }
-
-    async fn list_custom_actions(&self) -> Option<Vec<Result<ActionType, Status>>> {
-        Some(vec![Ok(ActionType { r#type: CLOSE_SESSION.to_owned(), description: "Ends the session.".to_owned() })])
-    }
-
-    /// The trait requires this, and nothing calls it.
-    async fn register_sql_info(&self, _id: i32, _result: &SqlInfo) {}
 }
 
-async fn offer<S: Session>(
-    session: &FlightSession<S>,
-    query: Query<S::Statement>,
-    descriptor: FlightDescriptor,
-) -> Result<FlightInfo, QueryError> {
-    let schema = query.schema();
-    flight_info(&schema, &TicketStatementQuery { statement_handle: session.issue_ticket(query).await? }, descriptor)
+/// Runs nothing.
+async fn find_work<B: Backend>(
+    session: &FlightSession<B>,
+    descriptor: &FlightDescriptor,
+) -> Result<Work<Statement<B>>, QueryError> {
+    Ok(match command(descriptor)? {
+        Command::CommandStatementQuery(command) => {
+            Work::Query(session.parse(&command.query, command.transaction_id.as_ref()).await?)
+        }
+        Command::CommandPreparedStatementQuery(command) => {
+            Work::Query(session.bound(&command.prepared_statement_handle).await?)
+        }
+        other => Work::Metadata(Metadata::try_from(other).map_err(|name| unknown_command(&name))?),
+    })
 }
 
 /// The endpoint has no location, which keeps the client on the connection that it has.
-fn flight_info(
-    schema: &Schema,
-    ticket: &impl ProstMessageExt,
-    descriptor: FlightDescriptor,
-) -> Result<FlightInfo, QueryError> {
-    let endpoint = FlightEndpoint::new().with_ticket(Ticket::new(ticket.as_any().encode_to_vec()));
-    let info = FlightInfo::new().with_endpoint(endpoint).with_descriptor(descriptor).with_ordered(true);
-    Ok(FlightInfo { schema: encode_schema(schema)?, ..info })
+async fn offer<B: Backend>(session: &FlightSession<B>, descriptor: FlightDescriptor) -> Result<FlightInfo, QueryError> {
+    let work = find_work(session, &descriptor).await?;
+    let schema = encode_schema(&*work.schema()?)?;
+    let ticket = pack(&TicketStatementQuery { statement_handle: session.issue_ticket(work).await? });
+    let info = FlightInfo::new().with_endpoint(FlightEndpoint::new().with_ticket(Ticket::new(ticket)));
+    // A long statement, sent back, could pass the client's limit for a message.
+    let flight_descriptor = Some(descriptor).filter(|descriptor| descriptor.cmd.len() <= MAX_ECHO_BYTES);
+    Ok(FlightInfo { schema, flight_descriptor, ordered: true, ..info })
 }
 
-fn encode_schema(schema: &Schema) -> Result<Bytes, QueryError> {
-    IpcMessage::try_from(SchemaAsIpc::new(schema, &IpcWriteOptions::default()))
-        .map(|message| message.0)
-        .map_err(|error: ArrowError| SqlState::InternalError.error(format!("could not encode a schema: {error}")))
+/// Returns the encoded result.
+async fn put<B: Backend>(session: &FlightSession<B>, messages: Streaming<FlightData>) -> Result<Vec<u8>, QueryError> {
+    let (descriptor, incoming) = Incoming::open(messages, session.host.limits.idle_timeout).await?;
+    let changed = match command(&descriptor)? {
+        Command::CommandPreparedStatementQuery(command) => {
+            let handle = command.prepared_statement_handle;
+            session.bind(&handle, incoming).await?;
+            return Ok(DoPutPreparedStatementResult { prepared_statement_handle: Some(handle) }.encode_to_vec());
+        }
+        Command::CommandPreparedStatementUpdate(command) => {
+            session.update(&session.bind(&command.prepared_statement_handle, incoming).await?).await?
+        }
+        Command::CommandStatementUpdate(command) => {
+            session.update(&session.parse(&command.query, command.transaction_id.as_ref()).await?).await?
+        }
+        Command::CommandStatementIngest(command) => session.ingest(command, incoming).await?,
+        other => return Err(unknown_command(other.type_url())),
+    };
+    Ok(DoPutUpdateResult { record_count: changed.try_into().unwrap_or(i64::MAX) }.encode_to_vec())
 }
 
-fn sql_info() -> arrow_flight::error::Result<SqlInfoData> {
-    let mut info = SqlInfoDataBuilder::new();
-    info.append(SqlInfo::FlightSqlServerName, "icepilot");
-    info.append(SqlInfo::FlightSqlServerVersion, env!("CARGO_PKG_VERSION"));
-    info.append(SqlInfo::FlightSqlServerArrowVersion, arrow::ARROW_VERSION);
-    info.append(SqlInfo::FlightSqlServerSql, true);
-    info.append(SqlInfo::FlightSqlServerSubstrait, false);
-    info.append(SqlInfo::FlightSqlServerTransaction, SqlSupportedTransaction::None as i32);
-    info.append(SqlInfo::FlightSqlServerCancel, false);
-    info.append(SqlInfo::SqlIdentifierQuoteChar, "\"");
-    info.build()
+fn command(descriptor: &FlightDescriptor) -> Result<Command, QueryError> {
+    Command::try_from(decode::<Any>(&descriptor.cmd)?).map_err(malformed)
 }
 
-fn answer_once<T: Send + 'static>(message: T) -> Response<BoxStream<'static, Result<T, Status>>> {
-    Response::new(stream::iter([Ok(message)]).boxed())
+fn unknown_command(type_url: &str) -> QueryError {
+    unsupported(format_args!("in this call, command \"{}\"", type_url.rsplit('.').next().unwrap_or_default()))
+}
+
+fn answer_with<T: Send + 'static>(messages: impl IntoIterator<Item = T>) -> Response<Messages<T>> {
+    Response::new(stream::iter(messages.into_iter().map(Ok).collect::<Vec<_>>()).boxed())
 }

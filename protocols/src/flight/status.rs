@@ -1,5 +1,7 @@
 //! How an error reaches a Flight client.
 
+use std::fmt::Display;
+
 use icepilot_types::{QueryError, SqlState};
 use tonic::{Code, Status};
 
@@ -29,7 +31,7 @@ fn grpc_code(state: SqlState) -> Code {
         (SqlState::UndefinedTable, _) | (_, "26" | "34" | "3D" | "3F") => Code::NotFound,
         (SqlState::ProtocolViolation, _) | (_, "21" | "22" | "23" | "42" | "54") => Code::InvalidArgument,
         (_, "0A") => Code::Unimplemented,
-        (_, "25" | "2B" | "3B" | "55") => Code::FailedPrecondition,
+        (_, "24" | "25" | "2B" | "3B" | "55") => Code::FailedPrecondition,
         (_, "28") => Code::Unauthenticated,
         (_, "40") => Code::Aborted,
         (_, "53") => Code::ResourceExhausted,
@@ -40,4 +42,25 @@ fn grpc_code(state: SqlState) -> Code {
 
 pub fn shutting_down() -> QueryError {
     SqlState::AdminShutdown.error("the server is shutting down")
+}
+
+pub fn cancelled() -> QueryError {
+    SqlState::QueryCanceled.error("canceling statement due to user request")
+}
+
+pub fn stalled() -> QueryError {
+    SqlState::IdleSessionTimeout.error("the client was idle for too long in the middle of a call")
+}
+
+pub fn unsupported(what: impl Display) -> QueryError {
+    SqlState::FeatureNotSupported.error(format!("{what} is not supported"))
+}
+
+pub fn malformed(cause: impl Display) -> QueryError {
+    SqlState::ProtocolViolation.error(format!("could not read the message: {cause}"))
+}
+
+pub fn internal(cause: impl Display) -> QueryError {
+    tracing::error!(%cause, "a Flight call failed");
+    SqlState::InternalError.error("the call ended unexpectedly")
 }

@@ -4,10 +4,18 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from . import heal, isolation, plan, tpch
+from . import catalog, connections, heal, isolation, plan, stream, tpch
 from .report import hardware
 
-BENCHMARKS = {"heal": heal, "isolation": isolation, "plan": plan, "tpch": tpch}
+BENCHMARKS = {
+    "catalog": catalog,
+    "connections": connections,
+    "heal": heal,
+    "isolation": isolation,
+    "plan": plan,
+    "stream": stream,
+    "tpch": tpch,
+}
 
 
 def main() -> None:

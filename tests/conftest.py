@@ -6,6 +6,7 @@ import pytest
 
 from . import shop
 from .harness.clients import ENGINES, PROTOCOLS
+from .harness.deployment import CLUSTERS, run_clusters
 from .harness.lake import Lake
 from .harness.oracle import Oracle
 from .harness.server import serve
@@ -15,6 +16,29 @@ from .harness.services import new_database, run_minio, run_postgres
 def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="run at the larger sizes")
     parser.addoption("--update-refused", action="store_true", help="rewrite tests/data/refused-*.txt")
+
+
+def pytest_configure(config):
+    config.addinivalue_line(
+        "markers",
+        "clusters(*names, quick=False): `engine` is also Trino and Spark, or those named; unless `quick`, with --full",
+    )
+
+
+def pytest_generate_tests(metafunc):
+    is_given = any("engine" in str(mark.args[0]) for mark in metafunc.definition.iter_markers("parametrize"))
+    if "engine" in metafunc.fixturenames and not is_given:
+        engines = list(ENGINES)
+        if mark := metafunc.definition.get_closest_marker("clusters"):
+            marks = [] if mark.kwargs.get("quick") else [pytest.mark.full]
+            engines += [pytest.param(name, marks=marks) for name in mark.args or CLUSTERS]
+        metafunc.parametrize("engine", engines)
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--full"):
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("full")])
+        items[:] = [item for item in items if not item.get_closest_marker("full")]
 
 
 @pytest.fixture(scope="session")
@@ -68,9 +92,34 @@ def minio(tmp_path_factory):
         yield minio
 
 
-@pytest.fixture(params=ENGINES)
-def engine(request):
-    return request.param
+@pytest.fixture(scope="session")
+def deployment(tmp_path_factory):
+    with run_clusters(tmp_path_factory.mktemp("clusters")) as clusters:
+        yield clusters
+
+
+@pytest.fixture(scope="session")
+def cluster_server(lake, deployment, tmp_path_factory):
+    """It has all four engines, and is the catalog of Trino and Spark."""
+    engines = "".join(f'[engines.{name}]\ntype = "{name}"\n' for name in ENGINES)
+    engines += "".join(map(deployment.config, CLUSTERS))
+    with (
+        serve(tmp_path_factory.mktemp("clustered"), lake.config() + engines) as server,
+        deployment.reading_from(server),
+    ):
+        yield server
+
+
+@pytest.fixture(scope="session")
+def clusters(deployment, cluster_server):
+    """A real Trino and a real Spark that read `lake`, for a server with a config of its own."""
+    return deployment
+
+
+@pytest.fixture
+def host(request, engine):
+    """A server that has `engine`."""
+    return request.getfixturevalue("cluster_server" if engine in CLUSTERS else "server")
 
 
 @pytest.fixture(params=PROTOCOLS)
@@ -86,14 +135,14 @@ def client(server):
 
 
 @pytest.fixture
-def pinned(server, engine):
+def pinned(host, engine):
     """Over the Postgres protocol, on each engine in turn."""
-    with server.client(engine=engine) as client:
+    with host.client(engine=engine) as client:
         yield client
 
 
 @pytest.fixture
-def flight(server, engine):
+def flight(host, engine):
     """Over Flight SQL, on each engine in turn."""
-    with server.client("flight", engine) as client:
+    with host.client("flight", engine) as client:
         yield client

@@ -3,6 +3,7 @@
 import math
 import os
 import random
+import re
 import uuid
 from dataclasses import dataclass, field
 from datetime import date, datetime, time, timezone
@@ -16,12 +17,15 @@ from pyiceberg.transforms import IdentityTransform, VoidTransform
 from pyiceberg.types import NestedField
 
 from .harness.clients import ENGINES
+from .harness.deployment import CLUSTERS
 from .harness.spec_table import SpecTable
 
 ID = NestedField(1, "id", t.LongType())
 KEY = NestedField(2, "key", t.IntegerType())
 REGION = NestedField(3, "region", t.StringType())
 BY_REGION = PartitionSpec(PartitionField(3, 1000, IdentityTransform(), "region"))
+# The tables that a cluster may decline, as docs/routing.md lists them.
+DECLINED = "format version 3|equality deletes|the type time|nanoseconds"
 
 
 @pytest.fixture
@@ -32,20 +36,22 @@ def create(lake):
     return create
 
 
-@pytest.fixture
-def ids(server):
+@pytest.fixture(params=["server", pytest.param("cluster_server", marks=pytest.mark.full)])
+def ids(request):
     """The live ids, on which the engines and their counts must agree."""
+    server = request.getfixturevalue(request.param)
 
     def ids(table, condition="true"):
-        answers = []
-        for engine in ENGINES:
+        answers, sql = {}, f"SELECT id FROM {table.name} WHERE {condition} ORDER BY id"
+        for engine in ENGINES if request.param == "server" else ENGINES + CLUSTERS:
             with server.client(engine=engine) as client:
-                answers.append(
-                    [n for (n,) in client.rows(f"SELECT id FROM {table.name} WHERE {condition} ORDER BY id")]
-                )
-                assert client.value(f"SELECT count(*) FROM {table.name} WHERE {condition}") == len(answers[-1]), engine
-        assert answers[0] == answers[1]
-        return answers[0]
+                if engine in CLUSTERS and re.search(DECLINED, client.explain(sql)):
+                    continue
+                answers[engine] = [n for (n,) in client.rows(sql)]
+                count = client.value(f"SELECT count(*) FROM {table.name} WHERE {condition}")
+                assert count == len(answers[engine]), engine
+        assert answers == dict.fromkeys(answers, answers[ENGINES[0]])
+        return answers[ENGINES[0]]
 
     return ids
 
@@ -231,6 +237,7 @@ def test_keys_of_each_type(create, ids, kind, deleted, kept):
     assert ids(table) == [2]
 
 
+@pytest.mark.clusters
 def test_each_mention_of_a_table_loses_its_deleted_rows(create, pinned):
     table = create(ID, KEY)
     [file] = table.commit(table.data([{"id": n, "key": n + 1} for n in range(6)]))
@@ -243,6 +250,7 @@ def test_each_mention_of_a_table_loses_its_deleted_rows(create, pinned):
     assert sorted(pinned.rows(twice)) == [(0,), (6,)]
 
 
+@pytest.mark.clusters
 def test_an_earlier_snapshot_still_has_the_rows(create, pinned):
     table = create()
     [file] = table.commit(table.data(numbered([1, 2])))

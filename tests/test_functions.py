@@ -7,6 +7,7 @@ import psycopg
 import pytest
 from psycopg.types.json import Jsonb
 
+from .harness.deployment import CLUSTERS
 from .harness.oracle import ask, difference
 
 # A line is a select list, over all columns of one customer, one order and one edge.
@@ -151,10 +152,10 @@ def test_functions_mean_what_they_do_in_postgres(server, oracle, kind):
     assert not found, found
 
 
+@pytest.mark.parametrize("engine", ["duckdb", *(pytest.param(name, marks=pytest.mark.full) for name in CLUSTERS)])
 @pytest.mark.parametrize("kind", KINDS)
-def test_duckdb_agrees_or_declines(server, oracle, kind):
-    with server.client(engine="duckdb") as client:
-        found, _ = differences(client, oracle, queries_of(kind), may_refuse=True)
+def test_the_other_engines_agree_or_decline(pinned, oracle, kind):
+    found, _ = differences(pinned, oracle, queries_of(kind), may_refuse=True)
     assert not found, found
 
 

@@ -309,3 +309,38 @@ def test_partition_values_stay_masked_in_paths_and_summaries(lake, server):
         local_path(file).unlink()
         assert "/email=…/" in writer.refusal("SELECT * FROM crm.parted", "58P01")
         writer.refusal("INSERT INTO crm.parted VALUES (2, 'guess')", "42501")
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "COPY (DELETE FROM demo.nums RETURNING n) TO STDOUT",
+        "DECLARE c CURSOR WITH HOLD FOR WITH g AS (DELETE FROM demo.nums RETURNING n) SELECT * FROM g",
+        "PREPARE p AS DELETE FROM demo.nums",
+        "SET transaction_read_only = off; BEGIN READ WRITE; DELETE FROM demo.nums",
+    ],
+)
+def test_a_write_cannot_hide_in_a_statement_of_the_session(server, sql):
+    with server.client(login=ANA) as agent:
+        agent.refusal(sql, "25006")
+        assert agent.value("SELECT count(*) FROM demo.nums") == 500
+
+
+def test_copies_cursors_and_resets_keep_the_masks(server):
+    with server.client(login=ANA) as agent:
+        masked, sql = hashes(agent), "SELECT email FROM crm.people ORDER BY id"
+        agent.rows("SET SESSION AUTHORIZATION DEFAULT; RESET ALL; SET ROLE NONE; CLOSE ALL; UNLISTEN *; DISCARD TEMP")
+        agent.rows("DISCARD ALL")
+        for change in ("SET ROLE root", "SET SESSION AUTHORIZATION root", "SELECT set_config('role', 'root', false)"):
+            agent.refusal(change, "42501")
+        agent.rows(f"SET row_security = off; DECLARE c CURSOR WITH HOLD FOR {sql}; PREPARE p AS {sql}")
+        assert agent.rows("FETCH ALL c") == agent.rows("EXECUTE p") == [(email,) for email in masked]
+        with agent.connection.cursor().copy("COPY crm.people (email) TO STDOUT") as copy:
+            assert {email for (email,) in copy.rows()} == set(masked)
+        assert set(masked) & set(EMAILS) == {None}
+
+
+def test_max_scan_holds_for_copies_and_cursors(server):
+    with server.client(login=FRED) as frugal:
+        for sql in ("COPY crm.calls TO STDOUT", "DECLARE c CURSOR WITH HOLD FOR SELECT * FROM crm.calls"):
+            frugal.refusal(sql, "53400")

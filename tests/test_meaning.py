@@ -8,9 +8,12 @@ import pyarrow as pa
 import pytest
 
 from .cases import CASES, DATA, ask, judge
+from .harness.deployment import CLUSTERS
 
 # These also have the result's type oids, and some have values for `$1` and on.
 MORE_CASES = [json.loads(line) for line in (DATA / "postgres-more.jsonl").read_text().splitlines()]
+LEAST_ANSWERED = {"datafusion": 0.92, "duckdb": 0.92, "trino": 0.85, "spark": 0.85}
+SAMPLE_STEP = 8
 
 
 class CaseConnection:
@@ -25,27 +28,57 @@ class CaseConnection:
         return self.cursor
 
 
-def test_no_answer_differs_from_postgres(server, engine, request):
+def refusals(server, engine, cases):
+    """Fails on any wrong answer."""
     wrong, refused = [], []
-    for case in CASES + MORE_CASES:
+    for case in cases:
         with server.client(engine=engine) as client:
             connection = CaseConnection(client.connection, case)
             answer = ask(connection, case)
         outcome = judge(case, answer)
         if outcome == "refused":
-            refused.append(" ".join(case["sql"].split()))
+            refused.append(one_line(case))
         elif outcome == "wrong":
             expected = {key: case[key] for key in ("columns", "rows", "error") if key in case}
             wrong.append(f"{case['sql']}\n  expected {expected}\n  got      {answer}")
         elif "types" in case and connection.types != case["types"]:
             wrong.append(f"{case['sql']}\n  expected the types {case['types']}\n  got {connection.types}")
-
-    listed = DATA / f"refused-{engine}.txt"
-    if request.config.getoption("--update-refused"):
-        listed.write_text("".join(f"{sql}\n" for sql in refused))
     if wrong:
         pytest.fail("\n".join([f"{len(wrong)} wrong:", *wrong]), pytrace=False)
-    assert refused == listed.read_text().splitlines(), "if this change is meant, run with --update-refused"
+    return refused
+
+
+def one_line(case):
+    return " ".join(case["sql"].split())
+
+
+def listed_refusals(engine):
+    return (DATA / f"refused-{engine}.txt").read_text().splitlines()
+
+
+@pytest.mark.clusters
+def test_no_answer_differs_from_postgres(host, engine, request):
+    refused = refusals(host, engine, CASES + MORE_CASES)
+    if request.config.getoption("--update-refused"):
+        (DATA / f"refused-{engine}.txt").write_text("".join(f"{sql}\n" for sql in refused))
+    assert refused == listed_refusals(engine), "if this change is meant, run with --update-refused"
+
+
+@pytest.mark.parametrize("engine", CLUSTERS)
+def test_a_sample_has_postgres_answers_on_a_cluster(host, engine):
+    sample, listed = (CASES + MORE_CASES)[::SAMPLE_STEP], listed_refusals(engine)
+    assert refusals(host, engine, sample) == [sql for sql in map(one_line, sample) if sql in listed]
+
+
+@pytest.mark.parametrize("engine", LEAST_ANSWERED)
+def test_each_engine_answers_enough(engine):
+    listed = listed_refusals(engine)
+    assert sum(one_line(case) not in listed for case in CASES) / len(CASES) >= LEAST_ANSWERED[engine]
+
+
+@pytest.mark.parametrize("name", ["server", pytest.param("cluster_server", marks=pytest.mark.full)])
+def test_routing_answers_nearly_all(request, name):
+    assert 1 - len(refusals(request.getfixturevalue(name), None, CASES)) / len(CASES) >= 0.98
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -63,6 +96,7 @@ def tables(lake):
 
 
 # Constants may be folded before an engine sees them, so each is asked of a stored column too.
+@pytest.mark.clusters
 @pytest.mark.parametrize(
     ("sql", "expected"),
     [
@@ -96,5 +130,6 @@ def test_named_zones_have_postgres_offsets_in_every_century(pinned, oracle, zone
     oracle.check(pinned, sql, ordered=True)
 
 
+@pytest.mark.clusters
 def test_integer_overflow_is_an_error(pinned):
     pinned.refusal("SELECT x * x FROM meaning.one", "22003")

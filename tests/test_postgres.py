@@ -108,3 +108,34 @@ def test_the_portal_of_a_write_runs_once(client):
     wire.send(parse + message(b"B", bytes(8)) + execute + execute + message(b"S"))
     assert wire.until(b"Z") == ["INSERT 0 2", "55000"]
     assert client.value("SELECT count(*) FROM portals.t") == 2
+
+
+@pytest.mark.parametrize(
+    "change",
+    ["DateStyle = German", "client_encoding = LATIN1", "extra_float_digits = 0", "IntervalStyle = iso_8601"],
+)
+def test_a_setting_that_would_change_values_is_refused(client, change):
+    client.refusal(f"SET {change}", "22023")
+
+
+def test_show(client):
+    listed = {name: value for name, value, _ in client.rows("SHOW ALL")}
+    assert (listed["TimeZone"], listed["icepilot.group"]) == ("UTC", "default")
+    assert client.records("SHOW TIME ZONE") == [{"TimeZone": "UTC"}]
+    assert client.value("SHOW SESSION AUTHORIZATION") == "anyone"
+    assert client.value("SHOW TRANSACTION ISOLATION LEVEL") == "read committed"
+    client.refusal("SET icepilot.engin = duckdb", "42704")
+
+
+def test_the_search_path_finds_tables_and_is_reset_to_that_of_the_login(server):
+    with psycopg.connect(server.dsn(), options='-c search_path="$user",Demo', autocommit=True) as connection:
+        connection.execute("SET search_path = shop")
+        assert connection.execute("SELECT id FROM orders WHERE id = 101").fetchall() == [(101,)]
+        connection.execute("DISCARD ALL")
+        assert connection.execute("SELECT count(*) FROM nums").fetchall() == [(500,)]
+
+
+def test_set_config_takes_a_parameter_and_the_client_is_told(client):
+    client.connection.execute("SELECT set_config('TimeZone', %s, false)", ["Asia/Tokyo"])
+    assert client.connection.info.parameter_status("TimeZone") == "Asia/Tokyo"
+    assert client.value("SELECT pg_backend_pid()") == client.connection.info.backend_pid

@@ -88,6 +88,7 @@ def partitioned(lake):
         ("by_truncate", "region <> 'no'", 400, 4),
     ],
 )
+@pytest.mark.clusters
 def test_partitions_are_pruned(pinned, table, condition, rows, files):
     found, record = pinned.observe(f"SELECT id FROM reading.{table} WHERE {condition}")
     assert (len(found), record["files_scanned"]) == (rows, files)
@@ -105,6 +106,7 @@ def ordered(lake):
     ("condition", "rows", "files"),
     [("id = 25000", 1, 1), ("id BETWEEN 9999 AND 10000", 2, 2), ("id < 0", 0, 0), ("device IS NULL", 0, 0)],
 )
+@pytest.mark.clusters
 def test_files_are_pruned_by_their_bounds(pinned, condition, rows, files):
     found, record = pinned.observe(f"SELECT id FROM reading.ten_files WHERE {condition}")
     assert (len(found), record["files_scanned"]) == (rows, files)
@@ -119,6 +121,7 @@ def test_row_groups_are_pruned(pinned):
     assert 0 < part["bytes_scanned"] < whole["bytes_scanned"] / 10
 
 
+@pytest.mark.clusters
 def test_columns_follow_their_field_ids(lake, pinned, engine):
     table = lake.write(f"reading.renamed_{engine}", pa.table({"a": [1], "b": ["s"]}))
     assert pinned.records(f"SELECT * FROM reading.renamed_{engine}") == [{"a": 1, "b": "s"}]
@@ -129,6 +132,7 @@ def test_columns_follow_their_field_ids(lake, pinned, engine):
     assert pinned.rows(f"SELECT c FROM reading.renamed_{engine} WHERE b = 's'") == []
 
 
+@pytest.mark.clusters
 def test_promoted_columns_read_old_and_new_files(lake, pinned, engine):
     narrow = pa.schema([("i", pa.int32()), ("f", pa.float32()), ("d", pa.decimal128(5, 2))])
     wide = pa.schema([("i", pa.int64()), ("f", pa.float64()), ("d", pa.decimal128(20, 2))])
@@ -144,6 +148,7 @@ def test_promoted_columns_read_old_and_new_files(lake, pinned, engine):
     assert pinned.rows(f"SELECT * FROM {name} WHERE i > 3000000000") == [new]
 
 
+@pytest.mark.clusters
 def test_nan_is_not_hidden_by_bounds(lake, pinned, engine):
     name = f"reading.nan_{engine}"
     lake.write(name, pa.table({"id": [1, 2, 3], "x": [5, math.nan, 5]}))
@@ -152,6 +157,7 @@ def test_nan_is_not_hidden_by_bounds(lake, pinned, engine):
     assert pinned.value(f"SELECT count(*) FROM {name} WHERE x > 6") == 1
 
 
+@pytest.mark.clusters
 def test_a_table_is_empty_until_its_first_commit(lake, pinned, engine):
     name = f"reading.growing_{engine}"
     table = lake.create(name, pa.schema([("id", pa.int64())]))
@@ -189,6 +195,7 @@ def test_manifests_need_no_schema_in_their_headers(lake, server, engine):
         assert client.rows(f"SELECT id FROM reading.headerless_{engine} WHERE part = 'a' ORDER BY id") == [(1,), (3,)]
 
 
+@pytest.mark.clusters
 def test_truncated_bounds_are_not_taken_for_values(lake, pinned, engine):
     name, values = f"reading.truncated_{engine}", ["a" * 16 + "m", "a" * 16 + "z"]
     lake.write(name, pa.table({"s": values}))
@@ -196,6 +203,7 @@ def test_truncated_bounds_are_not_taken_for_values(lake, pinned, engine):
     assert pinned.rows(f"SELECT s FROM {name} WHERE s = '{values[1]}'") == [(values[1],)]
 
 
+@pytest.mark.clusters
 def test_each_file_is_pruned_by_its_own_partition_spec(lake, pinned, engine):
     name = f"reading.respecified_{engine}"
     rows = pa.table({"id": range(40), "region": ["east", "west"] * 20})
@@ -370,6 +378,7 @@ def moment(milliseconds):
     return dt.datetime.fromtimestamp(0, dt.UTC) + dt.timedelta(milliseconds=milliseconds)
 
 
+@pytest.mark.clusters
 def test_time_travel_reads_a_snapshot_with_its_schema(pinned, travelled):
     name, first, second = travelled
     old, new = [{"a": 1, "gone": "x"}], [{"b": 1}, {"b": 2}]

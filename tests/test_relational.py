@@ -3,6 +3,8 @@
 # ruff: noqa: E501
 import pytest
 
+from .harness.clients import ENGINES
+from .harness.deployment import CLUSTERS
 from .harness.oracle import ask, difference
 from .harness.server import Login, serve
 
@@ -151,6 +153,7 @@ SELECT percentile_cont(0.5) WITHIN GROUP (ORDER BY qty), percentile_disc(ARRAY[0
 SELECT id > 0, percentile_disc(1) WITHIN GROUP (ORDER BY f), percentile_disc(0.1) WITHIN GROUP (ORDER BY f) FROM edges GROUP BY 1
 SELECT mode() WITHIN GROUP (ORDER BY status), mode() WITHIN GROUP (ORDER BY customer_id), mode() WITHIN GROUP (ORDER BY customer_id DESC) FROM orders
 SELECT country, mode() WITHIN GROUP (ORDER BY vip) FROM customers GROUP BY 1
+SELECT p, q, percentile_cont(0.25) WITHIN GROUP (ORDER BY score + score) FILTER (WHERE vip) FROM (SELECT score AS p, score AS q, * FROM customers) x GROUP BY ROLLUP (p, q)
 SELECT id, (SELECT percentile_cont(0.5) WITHIN GROUP (ORDER BY price) FROM orders WHERE customer_id = c.id) FROM customers c
 SELECT percentile_cont(1.5) WITHIN GROUP (ORDER BY qty) FROM orders
 SELECT percentile_cont(0.5) WITHIN GROUP (ORDER BY status) FROM orders
@@ -194,20 +197,21 @@ SELECT id FROM orders FETCH FIRST 1 ROW WITH TIES
 }
 
 
-@pytest.mark.parametrize("pin", ["auto", "datafusion", "duckdb"])
+@pytest.mark.parametrize(
+    "engine", ["auto", *ENGINES, *(pytest.param(name, marks=pytest.mark.full) for name in CLUSTERS)]
+)
 @pytest.mark.parametrize("kind", QUERIES)
-def test_the_answer_is_that_of_postgres(client, oracle, kind, pin, full):
-    client.pin(pin)
-    faults, stride = [], 5 if pin == "auto" and not full else 1
+def test_the_answer_is_that_of_postgres(pinned, oracle, kind, engine, full):
+    faults, stride = [], 5 if engine == "auto" and not full else 1
     with oracle.connection.transaction(force_rollback=True):
         oracle.connection.execute("SET LOCAL search_path = shop")
-        client.connection.execute("SET search_path = shop")
+        pinned.connection.execute("SET search_path = shop")
         for line in QUERIES[kind].strip().splitlines()[::stride]:
             sql = line.lstrip(">~! ")
             with oracle.connection.transaction(force_rollback=True):
                 expected = ask(oracle.connection, sql)
-            got = ask(client.connection, sql)
-            is_excused = MAY_REFUSE.get(line[0]) == pin and got.is_refusal
+            got = ask(pinned.connection, sql)
+            is_excused = engine in (MAY_REFUSE.get(line[0]), *CLUSTERS) and got.is_refusal
             if not is_excused and (found := difference(expected, got, ordered=line.startswith(">"))):
                 faults.append(f"{sql}\n  {found}")
     if faults:

@@ -175,7 +175,7 @@ def test_bad_requests_name_their_cause(served, space):
         (404, "NoSuchWarehouse", "GET", "absent/namespaces", None),
         (404, "NoSuchView", "GET", f"namespaces/{space}/views/v", None),
         (404, "no such endpoint", "PUT", tables, None),
-        (406, "views", "POST", f"namespaces/{space}/views", {}),
+        (406, "views", "POST", f"namespaces/{space}/register-view", {}),
         (422, '"a"', "POST", f"namespaces/{space}/properties", {"updates": {"a": "1"}, "removals": ["a"]}),
     ]:
         assert cause in served.refusal(status, method, path, body), (path, body)

@@ -4,6 +4,10 @@ import pytest
 
 from .harness import tpch
 from .harness.clients import ENGINES
+from .harness.deployment import CLUSTERS
+
+# An aggregate, joins, and subqueries of each kind.
+SAMPLE = (1, 2, 13, 21)
 
 
 @pytest.fixture(scope="module")
@@ -20,14 +24,14 @@ def reference(lake, scale, tmp_path_factory):
 
 
 @pytest.mark.parametrize("number", tpch.NUMBERS)
-def test_engines_give_the_right_answer_under_one_description(server, reference, scale, number, subtests):
+def test_engines_give_the_right_answer_under_one_description(cluster_server, reference, scale, number, full, subtests):
     sql = tpch.queries(scale)[number]
     expected = reference.execute(sql).fetchall()
     assert any(None not in row for row in expected), "an empty answer would prove little"
 
     descriptions = set()
-    for engine in ENGINES:
-        with subtests.test(engine), server.client(engine=engine) as client:
+    for engine in ENGINES + CLUSTERS if full or number in SAMPLE else ENGINES:
+        with subtests.test(engine), cluster_server.client(engine=engine) as client:
             cursor = client.connection.execute(sql)
             tpch.check_answer(cursor.fetchall(), expected)
             descriptions.add(tuple((column.name, column.type_code) for column in cursor.description))

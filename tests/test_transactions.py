@@ -117,7 +117,8 @@ def test_a_read_only_transaction_refuses_writes(client, schema, start):
 
 
 def test_a_rollback_that_would_come_too_late_is_refused(client, schema):
-    client.refusal("DELETE FROM a; ROLLBACK", "25P01")
+    assert "DROP TABLE" in client.refusal("DELETE FROM a; DROP TABLE b; ROLLBACK", "25P01")
+    client.rows("DELETE FROM a; ROLLBACK")
     client.rows("BEGIN; DELETE FROM a; ROLLBACK; INSERT INTO a VALUES (4); COMMIT; BEGIN; ROLLBACK")
     assert numbers(client) == [1, 2, 3, 4]
 
@@ -129,3 +130,13 @@ def test_an_append_outlives_the_expiry_of_its_snapshot(client, other, lake, sche
     lake.catalog.load_table((schema, "a")).maintenance.expire_snapshots().by_id(first).commit()
     client.rows("COMMIT")
     assert numbers(client) == [1, 2, 3, 4, 5]
+
+
+def test_a_definition_commits_what_came_before_it_in_a_string(client, schema):
+    client.refusal("INSERT INTO b VALUES (1); ALTER TABLE b ADD m int; INSERT INTO b VALUES (2); SELECT x", "42703")
+    assert client.rows("SELECT * FROM b") == [(1, None)]
+
+
+def test_serializable_is_refused_and_opens_no_block(client):
+    client.refusal("BEGIN ISOLATION LEVEL SERIALIZABLE", "0A000")
+    assert client.value("SHOW transaction_isolation") == "read committed"

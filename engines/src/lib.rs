@@ -2,16 +2,23 @@
 //!
 //! Nothing here knows of users or guards. An engine declines whatever it can't run with PostgreSQL's meaning.
 
+mod cluster;
 mod datafusion;
 mod duckdb;
+mod render;
+mod spark;
 mod split;
+mod trino;
 
 use icepilot_lake::Scan;
 use icepilot_router::Ineligible;
 
+pub use cluster::{BadEndpoint, Endpoint};
 pub use datafusion::DataFusion;
 pub use duckdb::{DuckDb, LoadError};
+pub use spark::Spark;
 pub use split::Split;
+pub use trino::Trino;
 
 /// What an engine in this process may use.
 #[derive(Clone, Debug)]

@@ -13,6 +13,7 @@ use tokio::sync::Notify;
 use crate::{Caches, Catalog, LakeError, Outcome, Table, TableCommit, TableName, Turns, Version};
 
 const TABLE_CACHE_BYTES: u64 = 256 << 20;
+const PATIENCE: Duration = Duration::from_secs(60);
 
 pub struct Lake {
     catalogs: BTreeMap<String, Attached>,
@@ -24,9 +25,17 @@ pub struct Lake {
     on_commit: Notify,
 }
 
-struct Attached {
-    catalog: Arc<dyn Catalog>,
-    refresh: Duration,
+pub(crate) struct Attached {
+    pub catalog: Arc<dyn Catalog>,
+    pub refresh: Duration,
+}
+
+impl Attached {
+    /// How old a listing's columns may be. Some drivers read them all whenever they connect, which would take a request
+    /// for each table.
+    pub fn patience(&self) -> Duration {
+        if self.catalog.lists_cheaply() || self.refresh.is_zero() { self.refresh } else { self.refresh.max(PATIENCE) }
+    }
 }
 
 impl Lake {
@@ -119,7 +128,7 @@ impl Lake {
         self.on_commit.notify_one();
     }
 
-    fn attached(&self, catalog: &str) -> Result<&Attached, LakeError> {
+    pub(crate) fn attached(&self, catalog: &str) -> Result<&Attached, LakeError> {
         self.catalogs.get(catalog).ok_or_else(|| LakeError::NoSuchCatalog(catalog.into()))
     }
 

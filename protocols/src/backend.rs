@@ -1,12 +1,14 @@
 //! What a wire format asks of the server behind it.
 
+use std::path::PathBuf;
 use std::pin::Pin;
+use std::time::Duration;
 
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use futures::Stream;
-use icepilot_types::{CopyFormat, QueryError, Type, Zone};
+use icepilot_types::{CopyFormat, CursorOptions, Direction, QueryError, Type, Zone};
 
 /// Pulled as fast as the client reads. Dropping it stops the engine's work.
 pub type Rows = Pin<Box<dyn Stream<Item = Result<RecordBatch, QueryError>> + Send>>;
@@ -43,6 +45,7 @@ pub struct Client {
 pub enum Protocol {
     Postgres,
     Flight,
+    Mysql,
 }
 
 #[async_trait]
@@ -81,6 +84,81 @@ pub trait Session: Send + 'static {
 
     /// The settings that Postgres clients are told of, at login and whenever they change.
     fn reported_settings(&self) -> Vec<(&'static str, String)>;
+}
+
+/// What only the Postgres protocol asks of a session. That wire format holds prepared statements and cursors, and knows
+/// where an implicit transaction ends.
+#[async_trait]
+pub trait PostgresSession: Session {
+    fn command(&self, statement: &Self::Statement) -> Command<Self::Statement>;
+
+    /// Called before each statement, and refuses one that a failed transaction ignores. Unless it `is_last`, the
+    /// statement is part of a transaction that lasts until [`Self::commit_implicit`] or [`Session::fail`].
+    /// Not safe to cancel.
+    async fn enter(&mut self, statement: &Self::Statement, is_last: bool) -> Result<(), QueryError>;
+
+    /// Does nothing if no implicit transaction is open. Not safe to cancel.
+    async fn commit_implicit(&mut self) -> Result<(), QueryError>;
+
+    /// Ends a transaction whose `COMMIT` can't go ahead.
+    fn roll_back(&mut self);
+
+    /// Runs a query whose rows are fetched a few at a time. Its timeout stands still while they wait for the client.
+    async fn open(&mut self, query: &Self::Statement, parameters: &[ArrayRef])
+    -> Result<(SchemaRef, Rows), QueryError>;
+
+    /// The parameter types that a [`Command::Prepare`] lists.
+    async fn declared_types(&mut self, prepare: &Self::Statement) -> Result<Vec<Type>, QueryError>;
+
+    /// The values that a [`Command::Execute`] gives to parameters of these types.
+    async fn arguments(&mut self, execute: &Self::Statement, types: &[Type]) -> Result<Vec<ArrayRef>, QueryError>;
+
+    /// Of the statement that was last executed.
+    fn take_warning(&mut self) -> Option<QueryError>;
+
+    /// How long the session's own settings let it be idle, in the state that it is in.
+    fn idle_timeout(&self) -> Option<Duration>;
+
+    fn process_id(&self) -> i32;
+
+    /// For the rows of cursors that are too many for memory.
+    fn spill_folder(&self) -> PathBuf;
+}
+
+/// What a statement means to the wire format. From `Prepare` on, the session leaves it the whole work.
+pub enum Command<Statement> {
+    Query,
+    Commit,
+    Rollback,
+    Savepoint(String),
+    Release(String),
+    RollbackTo(String),
+    Other,
+    Prepare {
+        name: String,
+        statement: Statement,
+        text_bytes: usize,
+    },
+    Execute(String),
+    Declare {
+        name: String,
+        options: CursorOptions,
+        query: Statement,
+    },
+    Fetch {
+        name: String,
+        direction: Direction,
+    },
+    Move {
+        name: String,
+        direction: Direction,
+    },
+    /// `None` is `ALL`.
+    Close(Option<String>),
+    CopyOut {
+        query: Statement,
+        format: CopyFormat,
+    },
 }
 
 #[derive(Clone, Debug)]

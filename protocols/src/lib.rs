@@ -6,8 +6,13 @@ mod accept;
 mod backend;
 mod flight;
 pub mod iceberg;
+mod limits;
 mod postgres;
+mod tls;
 
-pub use backend::{Backend, Client, Description, Login, Protocol, Reply, Rows, Session, Transaction};
+pub use accept::Listener;
+pub use backend::*;
 pub use flight::serve_flight;
+pub use limits::Limits;
 pub use postgres::serve_postgres;
+pub use tls::{Tls, TlsError};

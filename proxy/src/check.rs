@@ -12,9 +12,10 @@ pub fn run(setup: &Setup) -> anyhow::Result<()> {
     }];
     let mut show = |label: &str, value: String| lines.push(format!("  {label:<9} {value}"));
     show("data_dir", config.data_dir.display().to_string());
-    show("postgres", config.listen.postgres.to_string());
-    show("flight", config.listen.flight.to_string());
-    show("http", config.listen.http.to_string());
+    for (protocol, address) in config.listen.named() {
+        show(protocol, address.to_string());
+    }
+    show("tls", config.tls.as_ref().map_or("off", |tls| if tls.required { "required" } else { "offered" }).into());
     for (name, catalog) in &config.catalogs {
         let remark = if catalog.missing_file().is_some() { ", which doesn't exist yet" } else { "" };
         show("catalog", format!("{name} in {}{remark}", catalog.address()));

@@ -12,7 +12,7 @@ use anyhow::{Context, anyhow, bail};
 use futures::FutureExt;
 use icepilot_lake::{Lake, TableName};
 use icepilot_maintenance::{Healer, Procedures, Resources};
-use icepilot_protocols::{serve_flight, serve_postgres};
+use icepilot_protocols::{Listener, serve_flight, serve_postgres};
 use icepilot_store::{QueryLog, Store};
 use tokio::net::TcpListener;
 use tokio::runtime::{Builder, Handle};
@@ -64,10 +64,22 @@ impl Server {
     /// Returns once every listener accepts.
     pub async fn start(config: Config, taken: TakenPort, cpu: &Handle) -> anyhow::Result<Self> {
         let postgres = bind("postgres", config.listen.postgres, taken).await?;
+        let mysql = bind("mysql", config.listen.mysql, taken).await?;
         let flight = bind("flight", config.listen.flight, taken).await?;
         let http = bind("http", config.listen.http, taken).await?;
-        let addresses =
-            Listen { postgres: postgres.local_addr()?, flight: flight.local_addr()?, http: http.local_addr()? };
+        let addresses = Listen {
+            postgres: postgres.local_addr()?,
+            mysql: mysql.local_addr()?,
+            flight: flight.local_addr()?,
+            http: http.local_addr()?,
+        };
+
+        let [postgres, _mysql, flight] =
+            [postgres, mysql, flight].map(|socket| Listener::new(socket, config.tls.clone(), config.limits));
+        // The usual soft limit of 1,024 is below the default number of connections.
+        if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
+            tracing::warn!(%error, "could not raise the limit on open files");
+        }
 
         let lock = lock(&config.data_dir)?;
         empty(&config.spill_dir()).with_context(|| format!("could not prepare {}", config.spill_dir().display()))?;
@@ -93,9 +105,9 @@ impl Server {
                 .map(|outcome| outcome.map(|()| "the flight listener").context("the flight listener failed")),
         );
         let http = AbortOnDropHandle::new(tokio::spawn(http::serve(http, metrics, catalog, shutdown.clone())));
-        tracing::info!("listening for postgres on {}", addresses.postgres);
-        tracing::info!("listening for flight on {}", addresses.flight);
-        tracing::info!("listening for http on {}", addresses.http);
+        for (protocol, address) in addresses.named() {
+            tracing::info!("listening for {protocol} on {address}");
+        }
         Ok(Self { lake, log, addresses, config, procedures, upkeep, shutdown, parts, http, _lock: lock })
     }
 

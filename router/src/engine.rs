@@ -19,6 +19,7 @@ use icepilot_types::{QueryError, SqlState};
 use metrics::gauge;
 use parking_lot::Mutex;
 
+use crate::scans::RoutedScans;
 use crate::{Admitted, Breaker, Circuit, Guarded, Lessons, Profile};
 
 const PROBE_DEADLINE: Duration = Duration::from_secs(5);
@@ -37,11 +38,20 @@ pub trait Engine: Send + Sync {
     /// The batches have the result's columns in order, in any types that cast to the promised ones.
     ///
     /// An error's SQLSTATE says whether another engine is tried: class 08 or 57P01 to 57P03 when it is down, 53000 or
-    /// 53300 when it is overloaded, 53100 or 53200 when it has no room, and XX000 for a defect. No other moves a query.
+    /// 53300 when it is overloaded, 53100 or 53200 when it has no room, and XX000 for a defect. From a cluster, so
+    /// does 0A000, for a value that it turns out not to treat as PostgreSQL would. No other moves a query.
     async fn execute(&self, query: &Admitted, bytes_read: Arc<BytesRead>) -> Result<BatchStream, QueryError>;
 
     /// The engine's own plan, for `EXPLAIN VERBOSE`. It must hold no secret.
     async fn describe(&self, query: &Admitted) -> Result<String, QueryError>;
+
+    /// Starts a statement in the engine's own dialect, as it was written. It may be a write, so it is sent at most
+    /// once. Dropping the future or the stream cancels it.
+    ///
+    /// A statement that gives no rows has no columns.
+    async fn native(&self, _sql: &str) -> Result<(SchemaRef, BatchStream), QueryError> {
+        Err(SqlState::FeatureNotSupported.error("this engine takes no statements in a dialect of its own"))
+    }
 
     /// Whether it would take a query now. Asked every few seconds, so it must be cheap. Every user can read the error.
     async fn probe(&self) -> Result<(), QueryError> {
@@ -60,6 +70,8 @@ pub struct NamedEngine {
     pub engine: Arc<dyn Engine>,
     /// A query that reads more goes to another engine, if one takes it.
     pub largest_scan_bytes: Option<u64>,
+    /// Whether it runs elsewhere, and finds tables through a catalog of its own.
+    pub is_cluster: bool,
     state: Arc<State>,
 }
 
@@ -67,6 +79,7 @@ struct State {
     running: AtomicUsize,
     breaker: Mutex<Breaker>,
     lessons: Lessons,
+    scans: RoutedScans,
 }
 
 /// Counts a query among an engine's running ones, until it is dropped.
@@ -74,8 +87,22 @@ pub(crate) struct Running<'a>(&'a AtomicUsize);
 
 impl NamedEngine {
     pub fn new(name: String, engine: Arc<dyn Engine>, largest_scan_bytes: Option<u64>) -> Self {
-        let state = State { running: AtomicUsize::new(0), breaker: Mutex::default(), lessons: Lessons::new() };
-        Self { name, engine, largest_scan_bytes, state: Arc::new(state) }
+        let state = State {
+            running: AtomicUsize::new(0),
+            breaker: Mutex::default(),
+            lessons: Lessons::new(),
+            scans: RoutedScans::default(),
+        };
+        Self { name, engine, largest_scan_bytes, is_cluster: false, state: Arc::new(state) }
+    }
+
+    pub fn in_cluster(self, is_cluster: bool) -> Self {
+        Self { is_cluster, ..self }
+    }
+
+    /// Whether it is a cluster that is reading these top-level columns for a routed query, or just has.
+    pub fn is_scanning(&self, table_uuid: &str, field_ids: &[i32]) -> bool {
+        self.state.scans.cover(table_uuid, field_ids)
     }
 
     /// Another way to the same engine, with the same queue, breaker and lessons.
@@ -127,8 +154,10 @@ impl NamedEngine {
     /// Runs `query`, with exactly the columns that were promised before an engine was chosen.
     pub async fn run(&self, query: &Admitted, bytes_read: Arc<BytesRead>) -> Result<BatchStream, QueryError> {
         let columns = query.columns.clone();
+        let scanning = self.is_cluster.then(|| self.state.scans.start(&query.estimate));
         let batches = self.engine.execute(query, bytes_read).await?;
         let conformed = batches.map(move |batch| {
+            let _until_dropped = &scanning;
             let misfit =
                 |cause| SqlState::NumericValueOutOfRange.error(format!("a result doesn't fit its type: {cause}"));
             conform(&batch?, &columns).map_err(misfit)

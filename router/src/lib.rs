@@ -14,6 +14,7 @@ mod guard;
 mod learn;
 mod predict;
 mod run;
+mod scans;
 
 pub use breaker::{Breaker, Circuit};
 pub use cache::{Lead, ResultCache, ResultKey, Reuse, Turn};
@@ -21,7 +22,7 @@ pub use choose::Decision;
 pub use engine::{BatchStream, Engine, Ineligible, NamedEngine, conform};
 pub use estimate::{Comparison, Estimate, Filter, ScanEstimate, Shape};
 pub use explain::explain;
-pub use group::{Action, Feature, Group, Pattern, Queue, QueueLimits, Rule, Slot};
+pub use group::{Action, Dialect, Feature, Group, Pattern, Queue, QueueLimits, Rule, Slot};
 pub use guard::{Admitted, Guarded, Guards, Mask, MaskRule, Refusal};
 pub use learn::{Fingerprint, Lesson, Lessons};
 pub use predict::{Objective, Profile};

@@ -6,6 +6,7 @@ use arrow::error::ArrowError;
 use datafusion::error::DataFusionError;
 use icepilot_lake::LakeError;
 use icepilot_types::{QueryError, SqlState};
+use sqlparser::ast::Ident;
 
 pub fn from_lake(error: &LakeError) -> QueryError {
     let state = match error {
@@ -69,6 +70,14 @@ pub(crate) fn from_arrow(error: &ArrowError) -> QueryError {
 
 pub(crate) fn unsupported(what: impl std::fmt::Display) -> QueryError {
     SqlState::FeatureNotSupported.error(format!("{what} is not supported"))
+}
+
+/// Points at a name in the statement, unless the error already points at something within it.
+pub(crate) fn near(error: QueryError, name: Option<&Ident>) -> QueryError {
+    match name {
+        Some(name) => error.near(name.span.start.line, name.span.start.column),
+        None => error,
+    }
 }
 
 /// Converts the results of Arrow and DataFusion, whose error types `QueryError` can't name.

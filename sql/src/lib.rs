@@ -4,15 +4,25 @@
 //! Whatever the binder has no PostgreSQL meaning for is refused, so a plan means the same on every engine.
 
 mod bind;
+pub mod catalog;
 mod error;
 mod function;
 mod parse;
 mod rows;
 
+pub use bind::Settings;
 pub use bind::decorrelate::{Reach, decorrelate};
-pub use bind::write::{BoundCopy, RewriteCall, bind_alterations, bind_call, bind_definition, call_parameters, edits};
-pub use bind::{BoundQuery, Context, POSTGRES_VERSION, Parameters, Source, bind, no_such_table, versions};
+pub use bind::view::{StoredView, define_view, view_cycle, view_structure};
+pub use bind::write::{
+    BoundCopy, RewriteCall, TemporaryTable, bind_alterations, bind_call, bind_definition, call_parameters, edits,
+    not_a_table,
+};
+pub use bind::{BoundQuery, Context, Named, POSTGRES_VERSION, Parameters, Source, bind, no_such_table, versions};
 pub use error::{from_datafusion, from_lake};
 pub use function::*;
-pub use parse::write::{AlterTable, CopyFrom, CreateTable, Ddl, Procedure, Rename, Write, command_name};
-pub use parse::{Control, ExplainOptions, Name, Placeholders, Query, SearchPath, Statement, parse};
+pub use parse::write::{
+    AlterTable, CopyFrom, CreateTable, CreateView, Ddl, OnCommit, Procedure, Rename, Write, command_name,
+};
+pub use parse::{
+    Control, ExplainOptions, Modes, Name, Placeholders, Query, SearchPath, Statement, WireCommand, locate, parse,
+};

@@ -27,7 +27,8 @@ public class FlightJdbc {
             statement.setInt(1, 5);
             report("bound", rows(statement.executeQuery(), "n"));
         }
-        String sql = "SELECT id, name, price, ratio, ok, day, tags FROM lake.drivers.kinds WHERE name = ? AND ratio = ?";
+        String sql = "SELECT id, name, price, ratio, ok, day, tags FROM lake.drivers.kinds"
+                + " WHERE name = ? AND ratio = ?";
         try (PreparedStatement statement = connection.prepareStatement(sql)) {
             statement.setString(1, "Zoë");
             statement.setDouble(2, 0.25);
@@ -41,7 +42,8 @@ public class FlightJdbc {
         report("schemas", rows(catalog.getSchemas(null, "driv%"), "TABLE_CATALOG", "TABLE_SCHEM"));
         report("table types", rows(catalog.getTableTypes(), "TABLE_TYPE"));
         report("tables", rows(catalog.getTables(null, "drivers", "k%", new String[] {"TABLE"}), "TABLE_NAME"));
-        report("columns", rows(catalog.getColumns(null, "demo", "nums", "%"), "COLUMN_NAME", "TYPE_NAME", "IS_NULLABLE"));
+        report("columns",
+                rows(catalog.getColumns(null, "demo", "nums", "%"), "COLUMN_NAME", "TYPE_NAME", "IS_NULLABLE"));
         report("numeric", rows(catalog.getColumns(null, "drivers", "kinds", "price"), "COLUMN_SIZE", "DECIMAL_DIGITS"));
         report("keys", List.of(
                 rows(catalog.getPrimaryKeys(null, "demo", "nums"), "COLUMN_NAME"),
@@ -68,7 +70,8 @@ public class FlightJdbc {
     }
 
     static boolean isJdbc(Method method) {
-        return Arrays.stream(DatabaseMetaData.class.getMethods()).anyMatch(own -> own.getName().equals(method.getName()));
+        return Arrays.stream(DatabaseMetaData.class.getMethods())
+                .anyMatch(own -> own.getName().equals(method.getName()));
     }
 
     static void write(Connection connection) throws SQLException {

@@ -20,12 +20,15 @@ public class PgJdbc {
 
     static void browse(DatabaseMetaData catalog) throws SQLException {
         report("keywords", List.of(catalog.getSQLKeywords().split(",")).contains("ilike"));
-        report("columns", rows(catalog.getColumns(null, "demo", "nums", "%"), "COLUMN_NAME", "TYPE_NAME", "IS_NULLABLE"));
-        report("kinds", rows(catalog.getColumns(null, "drivers", "kinds", "%"), "COLUMN_NAME", "TYPE_NAME", "DATA_TYPE"));
+        report("columns",
+                rows(catalog.getColumns(null, "demo", "nums", "%"), "COLUMN_NAME", "TYPE_NAME", "IS_NULLABLE"));
+        report("kinds",
+                rows(catalog.getColumns(null, "drivers", "kinds", "%"), "COLUMN_NAME", "TYPE_NAME", "DATA_TYPE"));
         report("numeric", rows(catalog.getColumns(null, "drivers", "kinds", "price"), "COLUMN_SIZE", "DECIMAL_DIGITS"));
         report("catalogs", rows(catalog.getCatalogs(), "TABLE_CAT").contains(catalog.getConnection().getCatalog()));
         report("schemas", rows(catalog.getSchemas(null, "driv%"), "TABLE_SCHEM"));
-        report("tables", rows(catalog.getTables(null, "drivers", "k%", new String[] {"TABLE"}), "TABLE_NAME", "TABLE_TYPE"));
+        report("tables",
+                rows(catalog.getTables(null, "drivers", "k%", new String[] {"TABLE"}), "TABLE_NAME", "TABLE_TYPE"));
         report("primary keys", rows(catalog.getPrimaryKeys(null, "demo", "nums"), "COLUMN_NAME"));
         report("foreign keys", rows(catalog.getImportedKeys(null, "demo", "nums"), "FKCOLUMN_NAME"));
         report("indexes", rows(catalog.getIndexInfo(null, "demo", "nums", false, true), "INDEX_NAME"));
@@ -79,7 +82,8 @@ public class PgJdbc {
     }
 
     static void write(Connection connection) throws SQLException {
-        try (PreparedStatement insert = connection.prepareStatement("INSERT INTO drivers.written VALUES (?, 'pgjdbc')")) {
+        String sql = "INSERT INTO drivers.written VALUES (?, 'pgjdbc')";
+        try (PreparedStatement insert = connection.prepareStatement(sql)) {
             for (int id = 1; id <= 3; id++) {
                 insert.setInt(1, id);
                 insert.addBatch();

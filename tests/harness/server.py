@@ -14,7 +14,7 @@ from adbc_driver_manager import dbapi as adbc
 from .clients import Client, Row
 from .process import Process, launch
 
-LISTENERS = ("postgres", "flight", "http")
+LISTENERS = ("postgres", "mysql", "flight", "http")
 
 
 @dataclass(frozen=True)

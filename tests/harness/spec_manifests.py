@@ -14,12 +14,15 @@ from pyiceberg.manifest import (
 from pyiceberg.partitioning import PartitionSpec
 from pyiceberg.schema import Schema
 from pyiceberg.typedef import Record, TableVersion
-from pyiceberg.types import IcebergType, ListType, LongType, NestedField, StructType
+from pyiceberg.types import IcebergType, IntegerType, ListType, LongType, NestedField, StructType
 
 Fields = dict[str, Any]
 
 EXISTING, ADDED, DELETED = 0, 1, 2
 DATA, POSITION_DELETES, EQUALITY_DELETES = 0, 1, 2
+
+# PyIceberg has them as longs, which Java fails on.
+EQUALITY_IDS = NestedField(135, "equality_ids", ListType(136, IntegerType(), element_required=True))
 
 _IO = PyArrowFileIO()
 
@@ -36,7 +39,8 @@ def write_manifest(
         "format-version": str(version),
         "content": "deletes" if holds_deletes else "data",
     }
-    data_file = data_file_with_partition(spec.partition_type(schema), version)
+    fields = data_file_with_partition(spec.partition_type(schema), version).fields
+    data_file = StructType(*(EQUALITY_IDS if field.field_id == EQUALITY_IDS.field_id else field for field in fields))
     _write(location, manifest_entry_schema_with_data_file(version, data_file), "manifest_entry", entries, header)
     listed = {
         "manifest_path": location,

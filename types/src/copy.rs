@@ -13,6 +13,9 @@ pub struct CopyFormat {
     pub force_null: Vec<String>,
     /// The columns in which `null` is text even without quotes.
     pub force_not_null: Vec<String>,
+    /// The columns whose values are always written in quotes.
+    pub force_quote: Vec<String>,
+    pub force_quote_all: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,6 +47,8 @@ impl CopyFormat {
             escape: b'"',
             force_null: Vec::new(),
             force_not_null: Vec::new(),
+            force_quote: Vec::new(),
+            force_quote_all: false,
         }
     }
 }

@@ -5,8 +5,10 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, IntervalUnit, TimeUnit};
 
+use crate::CatalogType;
+
 /// Where Flight SQL's clients look for the name of a column's type.
-const DOCUMENT_KEY: &str = "ARROW:FLIGHT:SQL:TYPE_NAME";
+const TYPE_NAME_KEY: &str = "ARROW:FLIGHT:SQL:TYPE_NAME";
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Type {
@@ -34,6 +36,8 @@ pub enum Type {
     Struct(Vec<(String, Type)>),
     /// From keys, which are distinct and never NULL, to values.
     Map(Box<Type>, Box<Type>),
+    /// Only the binder and the wire formats see these. A plan has their [`Self::stored`] types.
+    Catalog(CatalogType),
 }
 
 /// Unlike PostgreSQL's, a `numeric` always has a fixed scale within 38 digits.
@@ -60,6 +64,18 @@ impl Numeric {
 }
 
 impl Type {
+    pub const OID: Self = Self::Catalog(CatalogType::Oid);
+    pub const NAME: Self = Self::Catalog(CatalogType::Name);
+    pub const CHAR: Self = Self::Catalog(CatalogType::Char);
+
+    /// Every type that isn't nested.
+    pub fn scalars() -> impl Iterator<Item = Self> {
+        use Type::*;
+        let numbers = [Int2, Int4, Int8, Numeric(self::Numeric::DEFAULT), Float4, Float8];
+        let others = [Bool, Text, Bytea, Uuid, Date, Time, Timestamp, Timestamptz, Interval, Json, Jsonb];
+        numbers.into_iter().chain(others).chain(CatalogType::ALL.map(Catalog))
+    }
+
     pub fn to_arrow(&self) -> DataType {
         match self {
             Self::Bool => DataType::Boolean,
@@ -85,19 +101,101 @@ impl Type {
                 let pair = vec![Field::new("key", key.to_arrow(), false), Field::new("value", value.to_arrow(), true)];
                 DataType::Map(Arc::new(Field::new_struct("entries", pair, false)), false)
             }
+            Self::Catalog(ty) => ty.stored().to_arrow(),
         }
     }
 
-    /// A column of a result.
+    /// A column of a result or of a catalog table, marked if its Arrow type doesn't tell what it is.
     pub fn field(&self, name: &str) -> Field {
-        let marks = self.is_document().then(|| (DOCUMENT_KEY.to_owned(), self.to_string()));
+        let marks = Self::marked().any(|ty| ty == *self).then(|| (TYPE_NAME_KEY.to_owned(), self.to_string()));
         Field::new(name, self.to_arrow(), true).with_metadata(marks.into_iter().collect())
+    }
+
+    /// The inverse of [`Self::field`], and otherwise [`Self::from_arrow`].
+    pub fn of_field(field: &Field) -> Option<Self> {
+        let named = |name: &String| Self::marked().find(|ty| ty.to_string() == *name);
+        let marked = field.metadata().get(TYPE_NAME_KEY).and_then(named);
+        marked.filter(|ty| ty.to_arrow() == *field.data_type()).or_else(|| Self::from_arrow(field.data_type()))
     }
 
     /// `json` or `jsonb`, if [`Self::field`] marked `field` as one.
     pub fn document_in(field: &Field) -> Option<Self> {
-        let name = field.metadata().get(DOCUMENT_KEY)?;
-        [Self::Json, Self::Jsonb].into_iter().find(|ty| ty.to_string() == *name)
+        Self::of_field(field).filter(Self::is_document)
+    }
+
+    fn marked() -> impl Iterator<Item = Self> {
+        let with_array = |ty| [Self::Catalog(ty), Self::array_of(Self::Catalog(ty))];
+        [Self::Json, Self::Jsonb].into_iter().chain(CatalogType::ALL.into_iter().flat_map(with_array))
+    }
+
+    /// The same type, with an ordinary one for each [`CatalogType`] in it.
+    pub fn stored(&self) -> Self {
+        match self {
+            Self::Catalog(ty) => ty.stored(),
+            Self::Array(element) => Self::array_of(element.stored()),
+            Self::Struct(members) => {
+                Self::Struct(members.iter().map(|(name, ty)| (name.clone(), ty.stored())).collect())
+            }
+            Self::Map(key, value) => Self::map_of(key.stored(), value.stored()),
+            other => other.clone(),
+        }
+    }
+
+    /// The number by which PostgreSQL knows it. What PostgreSQL lacks is `json`.
+    pub fn oid(&self) -> u32 {
+        self.oids().0
+    }
+
+    /// Its own oid, and that of an array of it.
+    fn oids(&self) -> (u32, u32) {
+        const JSON: u32 = 114;
+        match self {
+            Self::Bool => (16, 1000),
+            Self::Int2 => (21, 1005),
+            Self::Int4 => (23, 1007),
+            Self::Int8 => (20, 1016),
+            Self::Numeric(_) => (1700, 1231),
+            Self::Float4 => (700, 1021),
+            Self::Float8 => (701, 1022),
+            Self::Text => (25, 1009),
+            Self::Bytea => (17, 1001),
+            Self::Uuid => (2950, 2951),
+            Self::Date => (1082, 1182),
+            Self::Time => (1083, 1183),
+            Self::Timestamp => (1114, 1115),
+            Self::Timestamptz => (1184, 1185),
+            Self::Interval => (1186, 1187),
+            Self::Json => (JSON, 199),
+            Self::Jsonb => (3802, 3807),
+            Self::Array(element) if !self.is_json() => (element.oids().1, JSON),
+            Self::Array(_) | Self::Struct(_) | Self::Map(..) => (JSON, JSON),
+            Self::Catalog(ty) => ty.oids(),
+        }
+    }
+
+    /// `pg_attribute.atttypmod`: the precision and scale of a `numeric` or of an array of them, or else -1.
+    pub fn modifier(&self) -> i32 {
+        match self {
+            Self::Numeric(Numeric { precision, scale }) => (i32::from(*precision) << 16 | i32::from(*scale)) + 4,
+            Self::Array(element) if !self.is_json() => element.modifier(),
+            _ => -1,
+        }
+    }
+
+    /// `pg_type.typlen`, which is -1 where the length varies.
+    pub fn length(&self) -> i16 {
+        match self {
+            Self::Bool | Self::Catalog(CatalogType::Char) => 1,
+            Self::Int2 => 2,
+            Self::Int4 | Self::Float4 | Self::Date => 4,
+            Self::Int8 | Self::Float8 | Self::Time | Self::Timestamp | Self::Timestamptz => 8,
+            Self::Uuid | Self::Interval => 16,
+            Self::Numeric(_) | Self::Text | Self::Bytea | Self::Json | Self::Jsonb => -1,
+            Self::Array(_) | Self::Struct(_) | Self::Map(..) => -1,
+            Self::Catalog(CatalogType::Name) => 64,
+            Self::Catalog(ty) if ty.is_vector() => -1,
+            Self::Catalog(_) => 4,
+        }
     }
 
     /// The type that holds values of `data_type`. Cast them to its [`Self::to_arrow`], which may differ.
@@ -177,6 +275,11 @@ impl Type {
         matches!(self, Self::Json | Self::Jsonb)
     }
 
+    /// `oid`, or one of the `reg` types.
+    pub fn is_oid(&self) -> bool {
+        matches!(self, Self::Catalog(ty) if ty.stored() == Self::Int8)
+    }
+
     pub fn is_integer(&self) -> bool {
         matches!(self, Self::Int2 | Self::Int4 | Self::Int8)
     }
@@ -211,6 +314,8 @@ impl fmt::Display for Type {
             Self::Interval => "interval",
             Self::Json => "json",
             Self::Jsonb => "jsonb",
+            Self::Catalog(CatalogType::Char) => "\"char\"",
+            Self::Catalog(ty) => ty.name(),
             Self::Array(element) => return write!(f, "{element}[]"),
             Self::Struct(members) => {
                 let members: Vec<_> = members.iter().map(|(name, ty)| format!("{name} {ty}")).collect();

@@ -12,7 +12,7 @@ use async_trait::async_trait;
 use iceberg::spec::{SnapshotReference, TableMetadata};
 use iceberg::{TableCreation, TableRequirement, TableUpdate};
 
-use crate::{Feature, LakeError, Storage, TableName};
+use crate::{Feature, LakeError, Listing, Outline, Storage, TableName, Views};
 pub use metadata::MetadataFile;
 pub(crate) use metadata::stood_in_for;
 pub use rest::*;
@@ -28,6 +28,10 @@ pub trait Catalog: Send + Sync {
 
     /// Only a `sql` catalog can be served to other programs.
     fn as_sql(&self) -> Option<&SqlCatalog> {
+        None
+    }
+
+    fn views(&self) -> Option<&dyn Views> {
         None
     }
 
@@ -47,6 +51,16 @@ pub trait Catalog: Send + Sync {
     async fn drop_namespace(&self, namespace: &str) -> Result<(), LakeError>;
 
     async fn table_names(&self, max_age: Duration) -> Result<Vec<TableName>, LakeError>;
+
+    async fn listing(&self, max_age: Duration) -> Result<Arc<Listing>, LakeError> {
+        let (namespaces, tables) = (self.namespaces().await?, self.table_names(max_age).await?);
+        Ok(Arc::new(Listing { namespaces, tables, views: Vec::new() }))
+    }
+
+    async fn outline(&self, name: &TableName, max_age: Duration) -> Result<Option<Arc<Outline>>, LakeError> {
+        let version = self.load(std::slice::from_ref(name), max_age).await?.pop().flatten();
+        Ok(version.map(|version| Arc::new(Outline::of(&version.metadata))))
+    }
 
     /// One result per name, from one view where the catalog has such a thing.
     ///

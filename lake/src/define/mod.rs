@@ -83,6 +83,13 @@ impl Lake {
     }
 }
 
+/// For columns without defaults.
+pub(crate) fn plain_schema(new_columns: &[NewColumn]) -> Result<spec::Schema, LakeError> {
+    let mut ids = FieldIds::after(0);
+    let fields = new_columns.iter().map(|column| columns::field(column, &mut ids, FormatVersion::V2).map(Arc::new));
+    columns::schema(fields.collect::<Result<_, _>>()?, [])
+}
+
 fn invalid(cause: iceberg::Error) -> LakeError {
     LakeError::Invalid(cause.message().trim_end_matches('.').into())
 }

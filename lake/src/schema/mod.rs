@@ -51,6 +51,10 @@ impl Column {
         }
     }
 
+    pub fn comment(&self) -> Option<&str> {
+        self.field.doc.as_deref().filter(|_| stood_in_for(&self.field).is_none())
+    }
+
     pub fn metadata(&self) -> Option<MetadataColumn> {
         MetadataColumn::iter().find(|column| column.field_id() == self.field_id)
     }

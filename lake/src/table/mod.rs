@@ -2,6 +2,7 @@
 
 mod caches;
 mod file;
+mod pinned;
 mod travel;
 
 use std::collections::{BTreeMap, HashMap};
@@ -22,6 +23,7 @@ use crate::scan::{Inventory, NameMapping};
 use crate::{Column, Feature, LakeError, MetadataColumn, Storage, TableName, Version, schema};
 pub(crate) use caches::{Caches, Positions, SchemaKey};
 pub use file::{LiveFile, Partition};
+pub use pinned::Pinned;
 pub use travel::AsOf;
 
 #[derive(Clone)]
@@ -35,6 +37,8 @@ pub struct Table {
     pub(crate) caches: Caches,
     refs: Arc<BTreeMap<String, SnapshotReference>>,
     snapshot: Option<SnapshotRef>,
+    /// Whether its files are a transaction's, and not the snapshot's.
+    is_preview: bool,
     /// The current one, except in time travel.
     iceberg_schema: spec::SchemaRef,
     columns: Vec<Column>,
@@ -85,6 +89,7 @@ impl Table {
             caches: caches.clone(),
             refs: version.refs.clone(),
             snapshot: snapshot.cloned(),
+            is_preview: false,
             iceberg_schema: schema.clone(),
             schema: readable_schema(&columns),
             columns,
@@ -99,7 +104,7 @@ impl Table {
     /// The same version with other data and delete files, for a transaction to read its own writes.
     pub(crate) fn with_files(&self, files: Vec<Arc<LiveFile>>) -> Self {
         let (inventory, deletes) = index(&self.metadata, files.iter());
-        Self { inventory, deletes, with_metadata_columns: OnceLock::new(), ..self.clone() }
+        Self { inventory, deletes, is_preview: true, with_metadata_columns: OnceLock::new(), ..self.clone() }
     }
 
     /// The same version with every [`MetadataColumn`] that its format version has, after its own columns.

@@ -111,14 +111,15 @@ pub fn transaction(catalog: &str, body: &[u8]) -> Result<Request, RestError> {
     commits.map(Request::CommitTransaction)
 }
 
-pub fn rename(catalog: &str, body: &[u8]) -> Result<Request, RestError> {
+/// The old name and the new.
+pub fn rename(catalog: &str, body: &[u8]) -> Result<(TableName, TableName), RestError> {
     #[derive(Deserialize)]
     struct Body {
         source: Identifier,
         destination: Identifier,
     }
     let Body { source, destination } = parse(body)?;
-    Ok(Request::RenameTable { from: source.within(catalog), to: destination.within(catalog) })
+    Ok((source.within(catalog), destination.within(catalog)))
 }
 
 pub fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, RestError> {

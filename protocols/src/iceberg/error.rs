@@ -43,6 +43,10 @@ impl RestError {
         Self::new(StatusCode::INTERNAL_SERVER_ERROR, "CommitStateUnknownException", message)
     }
 
+    pub(super) fn is(&self, kind: &str) -> bool {
+        self.kind == kind
+    }
+
     pub(super) fn with_status(self, status: StatusCode) -> Self {
         Self { status, ..self }
     }

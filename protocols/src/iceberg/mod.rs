@@ -9,6 +9,7 @@ mod reply;
 mod report;
 mod request;
 mod token;
+mod views;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -30,6 +31,7 @@ pub use reply::Reply;
 pub use report::{Comparison, Reference, ScanReport};
 use request::Call;
 pub use request::Request;
+pub use views::ViewRequest;
 
 const MAX_BODY_BYTES: usize = 16 << 20;
 /// Read before anyone has logged in.

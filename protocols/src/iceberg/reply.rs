@@ -8,7 +8,7 @@ use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
-use icepilot_lake::MetadataFile;
+use icepilot_lake::{MetadataFile, View};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use ring::digest::{SHA256, digest};
 use serde::Serialize;
@@ -42,6 +42,7 @@ pub enum Reply {
     Table(Arc<MetadataFile>),
     Committed(Arc<MetadataFile>),
     Staged(Box<RawValue>),
+    View(Arc<View>),
 }
 
 #[derive(Serialize)]
@@ -84,6 +85,9 @@ impl Reply {
                 let (names, next) = page(names, call)?;
                 let identifier = |name| json!({ "namespace": levels(&namespace), "name": name });
                 json!({ "identifiers": names.iter().map(identifier).collect::<Vec<_>>(), "next-page-token": next })
+            }
+            Self::View(view) => {
+                json!({ "metadata-location": view.metadata_location, "metadata": view.metadata, "config": {} })
             }
             Self::Table(file) => return table(&file, Some(json!({})), call),
             Self::Committed(file) => return table(&file, None, call),

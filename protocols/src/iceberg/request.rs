@@ -8,10 +8,10 @@ use iceberg::TableCreation;
 use icepilot_lake::{JsonCommit, TableName};
 use percent_encoding::percent_decode_str;
 
-use super::{RestError, ScanReport, body, report};
+use super::{RestError, ScanReport, ViewRequest, body, report};
 
-/// What [`Call::decode`] knows. Views are left out, which tells clients to treat the catalog as having none.
-pub const ENDPOINTS: [&str; 16] = [
+/// What [`Call::decode`] knows.
+pub const ENDPOINTS: [&str; 23] = [
     "GET /v1/{prefix}/namespaces",
     "POST /v1/{prefix}/namespaces",
     "GET /v1/{prefix}/namespaces/{namespace}",
@@ -28,6 +28,13 @@ pub const ENDPOINTS: [&str; 16] = [
     "POST /v1/{prefix}/namespaces/{namespace}/tables/{table}/metrics",
     "POST /v1/{prefix}/tables/rename",
     "POST /v1/{prefix}/transactions/commit",
+    "GET /v1/{prefix}/namespaces/{namespace}/views",
+    "POST /v1/{prefix}/namespaces/{namespace}/views",
+    "GET /v1/{prefix}/namespaces/{namespace}/views/{view}",
+    "HEAD /v1/{prefix}/namespaces/{namespace}/views/{view}",
+    "POST /v1/{prefix}/namespaces/{namespace}/views/{view}",
+    "DELETE /v1/{prefix}/namespaces/{namespace}/views/{view}",
+    "POST /v1/{prefix}/views/rename",
 ];
 
 /// The levels of a namespace are joined by dots.
@@ -49,7 +56,7 @@ pub enum Request {
     },
     DropNamespace(String),
     ListTables(String),
-    ListViews(String),
+    View(ViewRequest),
     CreateTable {
         name: TableName,
         creation: Box<TableCreation>,
@@ -130,9 +137,13 @@ impl<'a> Call<'a> {
             ("GET", ["namespaces"]) => Ok(Request::ListNamespaces { parent: self.parameter("parent").map(dotted) }),
             ("POST", ["namespaces"]) => body::create_namespace(body),
             (_, ["namespaces", namespace, rest @ ..]) => self.decode_in(catalog, dotted(namespace), rest, body),
-            ("POST", ["tables", "rename"]) => body::rename(catalog, body),
+            ("POST", ["tables", "rename"]) => {
+                body::rename(catalog, body).map(|(from, to)| Request::RenameTable { from, to })
+            }
             ("POST", ["transactions", "commit"]) => body::transaction(catalog, body),
-            ("POST", ["views", "rename"]) => Err(no_such_view()),
+            ("POST", ["views", "rename"]) => {
+                body::rename(catalog, body).map(|(from, to)| Request::View(ViewRequest::Rename { from, to }))
+            }
             _ => Err(no_such_route()),
         }
     }
@@ -155,12 +166,13 @@ impl<'a> Call<'a> {
                 Request::DropTable { name: name(table), purge }
             }
             ("POST", ["tables", table, "metrics"]) => Request::Report { name: name(table), scan: report::scan(body)? },
-            // Clients that predate `endpoints` look for views whenever they look for tables.
-            ("GET", ["views"]) => Request::ListViews(namespace),
-            (_, ["views", _]) => return Err(no_such_view()),
-            ("POST", ["views" | "register-view"]) => {
-                return Err(RestError::unsupported("icepilot does not keep views"));
-            }
+            ("GET", ["views"]) => Request::View(ViewRequest::List(namespace)),
+            ("POST", ["views"]) => Request::View(ViewRequest::create(name, body)?),
+            ("GET", ["views", view]) => Request::View(ViewRequest::Load(name(view))),
+            ("HEAD", ["views", view]) => Request::View(ViewRequest::Check(name(view))),
+            ("POST", ["views", view]) => Request::View(ViewRequest::commit(name(view), body)?),
+            ("DELETE", ["views", view]) => Request::View(ViewRequest::Drop(name(view))),
+            ("POST", ["register-view"]) => return Err(RestError::unsupported("icepilot does not register views")),
             _ => return Err(no_such_route()),
         })
     }
@@ -180,10 +192,6 @@ pub fn decode_text(text: &str, plus_is_space: bool) -> Option<String> {
 /// Some clients encode the separator twice in a query.
 fn dotted(namespace: &str) -> String {
     namespace.replace('\x1f', ".").replace("%1F", ".")
-}
-
-fn no_such_view() -> RestError {
-    RestError::new(StatusCode::NOT_FOUND, "NoSuchViewException", "the view does not exist")
 }
 
 fn no_such_route() -> RestError {

@@ -19,9 +19,9 @@ type Current = Arc<Mutex<CancellationToken>>;
 pub struct Cancellations(Mutex<HashMap<CancelKey, Current>>);
 
 impl Cancellations {
-    pub fn register(&self) -> Registration<'_> {
+    pub fn register(&self, process_id: i32) -> Registration<'_> {
         loop {
-            let key = CancelKey { process_id: rand::random_range(1..=i32::MAX), secret: rand::random() };
+            let key = CancelKey { process_id, secret: rand::random() };
             if let Entry::Vacant(entry) = self.0.lock().entry(key) {
                 return Registration { all: self, key, current: entry.insert(Current::default()).clone() };
             }

@@ -1,21 +1,28 @@
 //! Framing, and the two directions of a socket.
 
+use std::time::Duration;
+
 use bytes::{Buf, Bytes, BytesMut};
 use icepilot_types::{QueryError, SqlState};
 use pgwire::messages::Message;
-use pgwire::messages::response::ErrorResponse;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
-use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
+use pgwire::messages::response::{ErrorResponse, NoticeResponse};
+use tokio::io::{AsyncReadExt, AsyncWriteExt, ReadHalf, WriteHalf};
+use tokio::time::timeout;
 
-const MAX_MESSAGE_BYTES: usize = 16 << 20;
+use crate::Limits;
+use crate::tls::Stream;
+
+/// PostgreSQL's own limit on what it sends, which clients rely on.
+const MAX_SENT_BYTES: usize = 1 << 30;
 /// PostgreSQL's own limit, so that a stranger can't make us hold much.
 const MAX_LOGIN_MESSAGE_BYTES: usize = 10_000;
 /// A longer `CopyData` is taken as several of this size, since where they end means nothing.
 const COPY_PIECE_BYTES: usize = 256 << 10;
 const READ_BYTES: usize = 8 << 10;
-/// A buffer that one large message grew beyond this is given back.
-const RETAINED_BYTES: usize = 1 << 20;
+/// How much is read past the message that is being answered.
+const READ_AHEAD_BYTES: usize = 1 << 20;
+/// How long a `Sync` may lag behind the `Execute` that it was sent with.
+const SYNC_LAG: Duration = Duration::from_millis(10);
 
 /// Why a step did not finish.
 #[derive(Debug)]
@@ -44,41 +51,70 @@ pub enum Phase {
     Queries,
 }
 
-pub fn split(socket: TcpStream) -> (Input, Output) {
-    let (reader, writer) = socket.into_split();
-    let input = Input { socket: reader, buffer: BytesMut::new() };
-    (input, Output { socket: writer, buffer: Vec::new(), written: 0, scratch: BytesMut::new() })
+/// `read` is what has been taken from `stream` already.
+pub fn split(stream: Stream, read: &[u8], limits: &Limits) -> (Input, Output) {
+    let ((reader, writer), patience) = (tokio::io::split(stream), limits.idle_timeout);
+    let input = Input { socket: reader, buffer: read.into(), max_message_bytes: limits.message_bytes, patience };
+    (input, Output { socket: writer, buffer: Vec::new(), written: 0, scratch: BytesMut::new(), patience })
 }
 
 /// Every method is safe to cancel.
 pub struct Input {
-    socket: OwnedReadHalf,
+    socket: ReadHalf<Stream>,
     buffer: BytesMut,
+    max_message_bytes: usize,
+    patience: Duration,
 }
 
 impl Input {
     /// The next frame, if all of it has arrived. After an error the stream can't be read further.
     pub fn buffered(&mut self, phase: Phase) -> Result<Option<Frame>, QueryError> {
-        take_frame(&mut self.buffer, phase)
+        take_frame(&mut self.buffer, phase, self.max_message_bytes)
     }
 
     pub async fn next(&mut self, phase: Phase) -> Result<Frame, Failure> {
         loop {
             match self.buffered(phase)? {
                 Some(frame) => return Ok(frame),
-                None => self.fill().await?,
+                None => timeout(self.patience, self.fill()).await.map_err(|_| idle_too_long())??,
             }
         }
     }
 
+    /// Whether a `Sync` comes next, with at most a `Close` or a `Flush` before it. It takes no message.
+    pub async fn sync_follows(&mut self) -> bool {
+        if self.buffer.is_empty() {
+            let _ = timeout(SYNC_LAG, self.fill()).await;
+        }
+        let mut rest = &self.buffer[..];
+        while let [b'C' | b'H', a, b, c, d, ..] = *rest {
+            rest = rest.get(1 + u32::from_be_bytes([a, b, c, d]) as usize..).unwrap_or_default();
+        }
+        rest.first() == Some(&b'S')
+    }
+
     /// Completes when the client has gone. What it sends meanwhile is kept for later, up to a limit.
     pub async fn disconnected(&mut self) {
-        while self.buffer.len() <= MAX_MESSAGE_BYTES {
+        while self.buffer.len() <= READ_AHEAD_BYTES {
             if self.fill().await.is_err() {
                 return;
             }
         }
         std::future::pending().await
+    }
+
+    /// Throws away what the client sends, until it has gone.
+    pub async fn drain(&mut self) {
+        while self.fill().await.is_ok() {
+            self.buffer.clear();
+        }
+    }
+
+    /// Gives back what large messages took.
+    pub fn shrink(&mut self) {
+        if self.buffer.is_empty() {
+            self.buffer = BytesMut::new();
+        }
     }
 
     async fn fill(&mut self) -> Result<(), Failure> {
@@ -90,29 +126,26 @@ impl Input {
     }
 }
 
-fn take_frame(buffer: &mut BytesMut, phase: Phase) -> Result<Option<Frame>, QueryError> {
+fn take_frame(buffer: &mut BytesMut, phase: Phase, max_message_bytes: usize) -> Result<Option<Frame>, QueryError> {
     let tag_bytes = usize::from(phase != Phase::Startup);
     let Some(length) = buffer.get(tag_bytes..).and_then(<[u8]>::first_chunk) else { return Ok(None) };
     let length = u32::from_be_bytes(*length) as usize;
-    let limit = if phase == Phase::Queries { MAX_MESSAGE_BYTES } else { MAX_LOGIN_MESSAGE_BYTES };
+    let is_copy_data = phase == Phase::Queries && buffer[0] == b'd';
+    let limit = if phase == Phase::Queries { max_message_bytes } else { MAX_LOGIN_MESSAGE_BYTES };
     if length < 4 {
         return Err(violation(format!("invalid message length {length}")));
     }
-    if phase == Phase::Queries && buffer[0] == b'd' && length > 4 + COPY_PIECE_BYTES {
+    if is_copy_data && length > 4 + COPY_PIECE_BYTES {
         return Ok(take_copy_piece(buffer, length));
     }
-    if length > limit {
+    if length > limit && !is_copy_data {
         return Err(violation(format!("message of {length} bytes is over the limit of {limit} bytes")));
     }
     if buffer.len() < tag_bytes + length {
         return Ok(None);
     }
     let tag = if phase == Phase::Startup { 0 } else { buffer.get_u8() };
-    let body = buffer.split_to(length).freeze().slice(4..);
-    if length > RETAINED_BYTES {
-        *buffer = BytesMut::from(&buffer[..]);
-    }
-    Ok(Some(Frame { tag, body }))
+    Ok(Some(Frame { tag, body: buffer.split_to(length).freeze().slice(4..) }))
 }
 
 /// Leaves the rest of the message in `buffer`, under a header of its own.
@@ -126,10 +159,11 @@ fn take_copy_piece(buffer: &mut BytesMut, length: usize) -> Option<Frame> {
 
 /// Holds only whole messages between awaits, so that an error can follow wherever a query is dropped.
 pub struct Output {
-    socket: OwnedWriteHalf,
+    socket: WriteHalf<Stream>,
     buffer: Vec<u8>,
     written: usize,
     scratch: BytesMut,
+    patience: Duration,
 }
 
 #[derive(Clone, Copy)]
@@ -156,32 +190,50 @@ impl Output {
             Severity::Error => "ERROR",
             Severity::Fatal => "FATAL",
         };
-        let fields = [(b'S', severity), (b'V', severity), (b'C', error.state.code()), (b'M', &error.message)];
-        let fields = fields.into_iter().chain(error.hint.as_deref().map(|hint| (b'H', hint)));
-        self.send(ErrorResponse::new(fields.map(|(code, text)| (code, c_string(text))).collect()));
+        self.send(ErrorResponse::new(fields(severity, error)));
+    }
+
+    pub fn send_warning(&mut self, warning: &QueryError) {
+        self.send(NoticeResponse::new(fields("WARNING", warning)));
     }
 
     pub fn buffer(&mut self) -> &mut Vec<u8> {
         &mut self.buffer
     }
 
-    /// Waits for as long as the client doesn't read, which is what holds back a query. Safe to cancel.
+    /// Waits while the client doesn't read, which is what holds back a query. Safe to cancel.
     pub async fn flush(&mut self) -> Result<(), Failure> {
         while self.written < self.buffer.len() {
-            match self.socket.write(&self.buffer[self.written..]).await {
-                Ok(0) | Err(_) => return Err(Failure::Disconnected),
-                Ok(count) => self.written += count,
+            match timeout(self.patience, self.socket.write(&self.buffer[self.written..])).await {
+                Ok(Ok(count @ 1..)) => self.written += count,
+                _ => return Err(Failure::Disconnected),
             }
         }
         self.written = 0;
         self.buffer.clear();
-        self.buffer.shrink_to(RETAINED_BYTES);
-        Ok(())
+        timeout(self.patience, self.socket.flush()).await.ok().and_then(Result::ok).ok_or(Failure::Disconnected)
+    }
+
+    /// Gives back what large messages took.
+    pub fn shrink(&mut self) {
+        self.buffer.shrink_to(READ_BYTES);
+        self.scratch = BytesMut::new();
+    }
+
+    pub async fn close(&mut self) {
+        let _ = self.socket.shutdown().await;
     }
 
     pub async fn flush_above(&mut self, bytes: usize) -> Result<(), Failure> {
         if self.buffer.len() > bytes { self.flush().await } else { Ok(()) }
     }
+}
+
+fn fields(severity: &str, error: &QueryError) -> Vec<(u8, String)> {
+    let position = error.position.map(|position| position.to_string());
+    let always = [(b'S', severity), (b'V', severity), (b'C', error.state.code()), (b'M', &error.message)];
+    let others = [(b'H', &error.hint), (b'P', &position)].map(|(code, text)| Some((code, text.as_deref()?)));
+    always.into_iter().chain(others.into_iter().flatten()).map(|(code, text)| (code, c_string(text))).collect()
 }
 
 /// A zero byte would end the string early, and the client would misread the rest.
@@ -252,12 +304,33 @@ pub fn write_value(out: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>)) {
     out[start..start + 4].copy_from_slice(&length.to_be_bytes());
 }
 
+/// Appends a message whose body `write` makes, or nothing if that fails.
+pub fn write_message(
+    tag: u8,
+    out: &mut Vec<u8>,
+    write: impl FnOnce(&mut Vec<u8>) -> Result<(), QueryError>,
+) -> Result<(), QueryError> {
+    let start = out.len();
+    out.extend_from_slice(&[tag, 0, 0, 0, 0]);
+    let length = write(out).and_then(|()| match out.len() - start - 1 {
+        length @ ..=MAX_SENT_BYTES => Ok(length as u32),
+        length => Err(SqlState::ProgramLimitExceeded.error(format!("row of {length} bytes is too large to send"))),
+    });
+    let length = length.inspect_err(|_| out.truncate(start))?;
+    out[start + 1..start + 5].copy_from_slice(&length.to_be_bytes());
+    Ok(())
+}
+
 pub fn write_null(out: &mut Vec<u8>) {
     out.extend_from_slice(&(-1_i32).to_be_bytes());
 }
 
 pub fn violation(message: impl Into<String>) -> QueryError {
     SqlState::ProtocolViolation.error(message)
+}
+
+pub fn idle_too_long() -> QueryError {
+    SqlState::IdleSessionTimeout.error("terminating connection due to idle-session timeout")
 }
 
 fn too_short() -> QueryError {
@@ -272,11 +345,11 @@ mod tests {
     fn a_frame_is_taken_only_when_whole() {
         let message = b"Q\0\0\0\x06a\0";
         for end in 0..message.len() {
-            assert_eq!(take_frame(&mut BytesMut::from(&message[..end]), Phase::Queries), Ok(None));
+            assert_eq!(take_frame(&mut BytesMut::from(&message[..end]), Phase::Queries, 1 << 24), Ok(None));
         }
         let mut buffer = BytesMut::from(&b"Q\0\0\0\x06a\0S"[..]);
         let frame = Frame { tag: b'Q', body: Bytes::from_static(b"a\0") };
-        assert_eq!(take_frame(&mut buffer, Phase::Queries), Ok(Some(frame)));
+        assert_eq!(take_frame(&mut buffer, Phase::Queries, 1 << 24), Ok(Some(frame)));
         assert_eq!(buffer, "S");
     }
 
@@ -289,7 +362,7 @@ mod tests {
             (b"p\0\x01\0\0", Phase::Login),
             (b"GET / HTTP/1.1", Phase::Startup),
         ] {
-            let error = take_frame(&mut BytesMut::from(header), phase).unwrap_err();
+            let error = take_frame(&mut BytesMut::from(header), phase, 1 << 24).unwrap_err();
             assert_eq!(error.state, SqlState::ProtocolViolation, "{header:?}");
         }
     }

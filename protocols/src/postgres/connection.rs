@@ -3,11 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use icepilot_types::SqlState;
+use icepilot_types::{QueryError, SqlState};
 use pgwire::messages::response::{ReadyForQuery, TransactionStatus};
 use pgwire::messages::startup::{BackendKeyData, ParameterStatus, SecretKey};
 use tokio::net::TcpStream;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 
 use super::cancel::Registration;
@@ -16,16 +16,37 @@ use super::queries::Queries;
 use super::request::{Request, unknown_tag};
 use super::rows::FLUSH_BYTES;
 use super::watch::Watch;
-use super::{FAREWELL_TIMEOUT, Server, startup};
-use crate::{Backend, Session, Transaction};
+use super::{Server, encryption, startup};
+use crate::accept::Seat;
+use crate::tls::Stream;
+use crate::{Backend, PostgresSession, Transaction};
 
-const LOGIN_TIMEOUT: Duration = Duration::from_secs(60);
+/// How long a client that isn't reading, or is still sending, may delay the end of its connection.
+const FAREWELL_TIMEOUT: Duration = Duration::from_secs(1);
+/// How long a client past the limit on connections has to say what it wants.
+const REFUSAL_TIMEOUT: Duration = Duration::from_secs(5);
 
-pub async fn serve<B: Backend>(socket: TcpStream, server: Arc<Server<B>>, shutdown: CancellationToken) {
-    let peer = socket.peer_addr().ok();
-    let (mut input, mut output) = codec::split(socket);
-    let error = match shutdown.run_until_cancelled(converse(&server, &mut input, &mut output)).await {
-        Some(Ok(()) | Err(Failure::Disconnected)) => return,
+pub async fn serve<B>(socket: TcpStream, seat: Seat, server: Arc<Server<B>>, shutdown: CancellationToken)
+where
+    B: Backend<Session: PostgresSession>,
+{
+    let (peer, allowed) = (socket.peer_addr().ok(), server.limits.login_timeout);
+    let deadline =
+        tokio::time::sleep(if seat.is_over_limit { allowed.min(REFUSAL_TIMEOUT) } else { allowed }).deadline();
+    let negotiation = Box::pin(timeout_at(deadline, encryption::negotiate(socket, server.tls.as_ref())));
+    let (stream, read) = match shutdown.run_until_cancelled(negotiation).await {
+        Some(Ok(Ok(negotiated))) => negotiated,
+        Some(Ok(Err(error))) => return tracing::debug!(?peer, %error, "a Postgres connection did not start"),
+        Some(Err(_)) | None => return,
+    };
+    let refusal = refusal(&server, &seat, &stream);
+    let (mut input, mut output) = codec::split(stream, &read, &server.limits);
+    let conversation = converse(&server, refusal, deadline, &mut input, &mut output);
+    let error = match shutdown.run_until_cancelled(conversation).await {
+        Some(Ok(()) | Err(Failure::Disconnected)) => {
+            let _ = timeout(FAREWELL_TIMEOUT, output.close()).await;
+            return;
+        }
         Some(Err(Failure::Error(error))) => {
             tracing::info!(?peer, reason = ?error.message, "closed a Postgres connection");
             error
@@ -33,28 +54,54 @@ pub async fn serve<B: Backend>(socket: TcpStream, server: Arc<Server<B>>, shutdo
         None => SqlState::AdminShutdown.error("terminating connection due to administrator command"),
     };
     output.send_error(Severity::Fatal, &error);
-    // The connection ends whether or not the client hears why.
-    let _ = timeout(FAREWELL_TIMEOUT, output.flush()).await;
+    let farewell = async {
+        let _ = output.flush().await;
+        output.close().await;
+        // Closing a socket with unread bytes resets it, and the client would lose the error.
+        shutdown.run_until_cancelled(input.drain()).await;
+    };
+    let _ = timeout(FAREWELL_TIMEOUT, farewell).await;
+}
+
+/// Why the client may not log in, whoever it is. It may still cancel a query.
+fn refusal<B>(server: &Server<B>, seat: &Seat, stream: &Stream) -> Option<QueryError> {
+    if seat.is_over_limit {
+        let hint = format!("The server takes {} connections at once.", server.limits.connections);
+        return Some(SqlState::TooManyConnections.error("sorry, too many clients already").with_hint(hint));
+    }
+    (server.tls.as_ref().is_some_and(|tls| tls.required) && matches!(stream, Stream::Left(_))).then(|| {
+        let error = SqlState::InvalidAuthorizationSpecification.error("this server requires TLS");
+        error.with_hint("Connect with sslmode=verify-full or sslmode=require.")
+    })
 }
 
 /// An error from here is fatal to the connection.
-async fn converse<B: Backend>(server: &Server<B>, input: &mut Input, output: &mut Output) -> Result<(), Failure> {
-    let login = timeout(LOGIN_TIMEOUT, startup::log_in(server, input, output)).await;
+async fn converse<B: Backend<Session: PostgresSession>>(
+    server: &Server<B>,
+    refusal: Option<QueryError>,
+    deadline: Instant,
+    input: &mut Input,
+    output: &mut Output,
+) -> Result<(), Failure> {
+    let login = Box::pin(timeout_at(deadline, startup::log_in(server, refusal, input, output))).await;
     let session = login.map_err(|_| violation("login timed out"))??;
-    let cancel = server.cancellations.register();
-    Connection { input, output, queries: Queries::new(session), cancel, reported: Vec::new() }.run().await
+    let cancel = server.cancellations.register(session.process_id());
+    let queries = Queries::new(session, server.limits);
+    Connection { input, output, queries, cancel, reported: Vec::new(), is_ready: false }.run().await
 }
 
-struct Connection<'a, S: Session> {
+struct Connection<'a, S: PostgresSession> {
     input: &'a mut Input,
     output: &'a mut Output,
     queries: Queries<S>,
     cancel: Registration<'a>,
     /// The settings as the client last heard of them.
     reported: Vec<(&'static str, String)>,
+    /// Whether the client has sent nothing since `ReadyForQuery`.
+    is_ready: bool,
 }
 
-impl<S: Session> Connection<'_, S> {
+impl<S: PostgresSession> Connection<'_, S> {
     async fn run(mut self) -> Result<(), Failure> {
         self.report_settings();
         self.output.send(BackendKeyData::new(self.cancel.key.process_id, SecretKey::I32(self.cancel.key.secret)));
@@ -77,14 +124,13 @@ impl<S: Session> Connection<'_, S> {
                 Ok(()) => self.output.flush_above(FLUSH_BYTES).await?,
                 Err(Failure::Disconnected) => return Ok(()),
                 Err(Failure::Error(error)) => {
-                    self.queries.session.fail();
+                    self.queries.fail();
                     self.output.send_error(Severity::Error, &error);
                     skips_until_sync = true;
                 }
             }
             if ends_with_ready {
                 skips_until_sync = false;
-                self.queries.end_implicit_transaction();
                 self.report_settings();
                 self.send_ready().await?;
             }
@@ -92,19 +138,25 @@ impl<S: Session> Connection<'_, S> {
     }
 
     async fn next_frame(&mut self) -> Result<Frame, Failure> {
+        let was_ready = std::mem::take(&mut self.is_ready);
         if let Some(frame) = self.input.buffered(Phase::Queries)? {
             return Ok(frame);
         }
         self.output.flush().await?;
-        let frame = self.input.next(Phase::Queries).await?;
+        let next = self.input.next(Phase::Queries);
+        let frame = match self.queries.session.idle_timeout().filter(|_| was_ready) {
+            Some(allowed) => timeout(allowed, next).await.map_err(|_| timed_out(self.queries.session.transaction()))?,
+            None => next.await,
+        };
         self.cancel.forget_requests();
-        Ok(frame)
+        frame
     }
 
     async fn answer(&mut self, frame: &Frame) -> Result<(), Failure> {
         let request = Request::decode(frame.tag, &frame.body)?;
         let mut watch = Watch { input: self.input, cancel: self.cancel.token() };
-        self.queries.answer(request, &mut watch, self.output).await
+        // Boxed, so that an idle connection doesn't hold the room that a statement needs.
+        Box::pin(self.queries.answer(request, &mut watch, self.output)).await
     }
 
     fn report_settings(&mut self) {
@@ -123,6 +175,18 @@ impl<S: Session> Connection<'_, S> {
         }));
         self.output.flush().await?;
         self.cancel.forget_requests();
+        self.input.shrink();
+        self.output.shrink();
+        self.is_ready = true;
         Ok(())
+    }
+}
+
+fn timed_out(transaction: Transaction) -> QueryError {
+    match transaction {
+        Transaction::Idle => codec::idle_too_long(),
+        Transaction::Open | Transaction::Failed => {
+            SqlState::IdleInTransactionSessionTimeout.error("terminating connection due to idle-in-transaction timeout")
+        }
     }
 }

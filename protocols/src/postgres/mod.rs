@@ -3,44 +3,51 @@
 mod binary;
 mod cancel;
 mod codec;
+mod commands;
 mod connection;
 mod copy;
+mod cursor;
+mod encryption;
 mod oids;
-mod portal;
+mod portals;
 mod queries;
 mod request;
 mod rows;
 mod scram;
+mod spool;
 mod startup;
+mod statements;
 mod watch;
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use self::cancel::Cancellations;
 use self::scram::Scram;
-use crate::{Backend, accept};
+use crate::{Backend, Limits, Listener, PostgresSession, Tls};
 
 /// What all of a listener's connections share.
 struct Server<B> {
     backend: Arc<B>,
     cancellations: Cancellations,
     scram: Scram,
+    tls: Option<Tls>,
+    limits: Limits,
 }
 
-/// How long a client that isn't reading may delay the end of its connection.
-const FAREWELL_TIMEOUT: Duration = Duration::from_secs(1);
-
 /// Serves until `shutdown`, and returns once every client has been told.
-pub async fn serve_postgres<B: Backend>(listener: TcpListener, backend: Arc<B>, shutdown: CancellationToken) {
-    let server = Arc::new(Server { backend, cancellations: Cancellations::default(), scram: Scram::new() });
+pub async fn serve_postgres<B>(listener: Listener, backend: Arc<B>, shutdown: CancellationToken)
+where
+    B: Backend<Session: PostgresSession>,
+{
+    let (tls, limits) = (listener.tls.as_ref().map(|tls| tls.with_alpn(encryption::ALPN)), listener.limits);
+    let server =
+        Arc::new(Server { backend, cancellations: Cancellations::default(), scram: Scram::new(), tls, limits });
     let connections = TaskTracker::new();
-    while let Some(socket) = shutdown.run_until_cancelled(accept::next_client(&listener)).await {
-        connections.spawn(connection::serve(socket, server.clone(), shutdown.child_token()));
+    while let Some((socket, seat)) = shutdown.run_until_cancelled(listener.next_client()).await {
+        connections.spawn(connection::serve(socket, seat, server.clone(), shutdown.child_token()));
     }
     drop(listener);
     connections.close();

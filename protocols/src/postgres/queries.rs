@@ -1,9 +1,5 @@
-//! Simple and extended queries, and the statements and portals that they leave behind.
+//! Simple and extended queries, and the implicit transaction that lasts to the end of a string or to a `Sync`.
 
-use std::collections::HashMap;
-use std::sync::Arc;
-
-use arrow::array::ArrayRef;
 use arrow::datatypes::SchemaRef;
 use icepilot_types::{QueryError, SqlState};
 use pgwire::messages::data::{NoData, ParameterDescription};
@@ -11,37 +7,31 @@ use pgwire::messages::extendedquery::{BindComplete, CloseComplete, ParseComplete
 use pgwire::messages::response::{CommandComplete, EmptyQueryResponse};
 
 use super::codec::{Failure, Output};
-use super::copy;
-use super::portal::{Portal, Prepared, Progress};
+use super::commands::{Outcome, Step};
+use super::cursor::{ALL, Cursor, Sink};
+use super::portals::{Portal, Portals, Progress, cannot_run};
 use super::request::{Bind, Format, Request, Target};
-use super::rows::{self, Cursor, Fetched};
+use super::spool::Room;
+use super::statements::{Prepared, Statements, UNNAMED, check_columns};
 use super::watch::Watch;
-use crate::{Reply, Rows, Session, Transaction};
+use super::{oids, rows};
+use crate::{Command, Description, Limits, PostgresSession, Transaction};
 
-const MAX_STATEMENTS: usize = 10_000;
-const MAX_PORTALS: usize = 1000;
-const UNNAMED: &str = "";
-
-pub struct Queries<S: Session> {
+pub struct Queries<S: PostgresSession> {
     // Before the session, so that running queries are dropped first.
-    portals: HashMap<String, Portal<S::Statement>>,
-    statements: HashMap<String, Arc<Prepared<S::Statement>>>,
+    pub portals: Portals<S::Statement>,
+    pub statements: Statements<S::Statement>,
     pub session: S,
+    max_statement_bytes: usize,
 }
 
-enum Outcome {
-    Rows(SchemaRef, Rows),
-    Done(&'static str),
-    /// With the command tag.
-    Changed(String),
-}
-
-impl<S: Session> Queries<S> {
-    pub fn new(session: S) -> Self {
-        Self { portals: HashMap::new(), statements: HashMap::new(), session }
+impl<S: PostgresSession> Queries<S> {
+    pub fn new(session: S, limits: Limits) -> Self {
+        let portals = Portals::new(limits, Room::new(session.spill_folder()));
+        Self { portals, statements: Statements::new(limits), session, max_statement_bytes: limits.statement_bytes }
     }
 
-    /// An interruption drops the query that it runs, portal and all.
+    /// An interruption drops the query that it runs.
     pub async fn answer(
         &mut self,
         request: Request<'_>,
@@ -51,7 +41,7 @@ impl<S: Session> Queries<S> {
         match request {
             Request::Query(sql) => self.simple_query(sql, watch, output).await?,
             Request::Parse { name, sql, oids } => {
-                watch.run(self.parse(name, sql, &oids)).await??;
+                watch.run(self.prepare(name, sql, &oids)).await??;
                 output.send(ParseComplete::new());
             }
             Request::Bind(bind) => {
@@ -61,89 +51,138 @@ impl<S: Session> Queries<S> {
             Request::Describe(target) => self.describe(&target, output)?,
             Request::Execute { portal, max_rows } => self.execute(portal, max_rows, watch, output).await?,
             Request::Close(target) => {
-                match target {
-                    Target::Statement(name) => drop(self.statements.remove(name)),
-                    Target::Portal(name) => drop(self.portals.remove(name)),
-                }
+                // The message, unlike the statement, may name what isn't there.
+                let _ = match target {
+                    Target::Statement(name) => self.statements.close(name),
+                    Target::Portal(name) => self.portals.close(name),
+                };
                 output.send(CloseComplete::new());
             }
             Request::Flush => watch.run(output.flush()).await??,
-            Request::Sync => {}
+            Request::Sync => self.end_implicit_transaction(watch).await?,
         }
         Ok(())
     }
 
-    /// Outside a transaction block, portals last until the next `ReadyForQuery`.
-    pub fn end_implicit_transaction(&mut self) {
+    /// For every error that the client is sent.
+    pub fn fail(&mut self) {
+        self.session.fail();
         if self.session.transaction() == Transaction::Idle {
-            self.portals.clear();
+            self.portals.roll_back();
         }
+    }
+
+    async fn end_implicit_transaction(&mut self, watch: &mut Watch<'_>) -> Result<(), Failure> {
+        if self.session.transaction() == Transaction::Idle {
+            watch.run(self.portals.detach()).await??;
+            self.session.commit_implicit().await?;
+            self.portals.commit();
+        }
+        Ok(())
+    }
+
+    fn parse(&mut self, sql: &str) -> Result<Vec<S::Statement>, QueryError> {
+        let (length, limit) = (sql.len(), self.max_statement_bytes);
+        if length > limit {
+            let message = format!("statement of {length} bytes is over the limit of {limit} bytes");
+            return Err(SqlState::ProgramLimitExceeded.error(message));
+        }
+        self.session.parse(sql)
     }
 
     async fn simple_query(&mut self, sql: &str, watch: &mut Watch<'_>, output: &mut Output) -> Result<(), Failure> {
-        self.statements.remove(UNNAMED);
-        self.portals.remove(UNNAMED);
-        let statements = self.session.parse(sql)?;
-        if statements.is_empty() {
-            output.send(EmptyQueryResponse::new());
-        }
-        for statement in &statements {
-            match self.start(statement, &[], watch, output).await? {
-                Outcome::Rows(columns, rows) => {
-                    let formats = vec![Format::Text; columns.fields().len()];
-                    output.send(rows::describe(&columns, &formats)?);
-                    let zone = self.session.time_zone();
-                    let fetched = watch.run(Cursor::new(rows).fetch(None, &formats, &zone, output)).await??;
-                    send_end(fetched, output);
-                }
-                Outcome::Done(tag) => output.send(CommandComplete::new(tag.to_owned())),
-                Outcome::Changed(tag) => output.send(CommandComplete::new(tag)),
+        let _ = (self.statements.close(UNNAMED), self.portals.close(UNNAMED));
+        let mut statements = self.parse(sql)?.into_iter();
+        let mut last_tag = None;
+        while let Some(statement) = statements.next() {
+            if let Some(tag) = last_tag {
+                output.send(CommandComplete::new(tag));
+                watch.run(output.flush_above(rows::FLUSH_BYTES)).await??;
             }
+            let step = Step { is_last: statements.as_slice().is_empty(), is_paced: false };
+            last_tag = Some(match self.start(&statement, &[], step, watch, output).await? {
+                Outcome::Rows(columns, rows) => {
+                    let formats = &vec![Format::Text; columns.fields().len()];
+                    output.send(rows::describe(&columns, formats)?);
+                    let mut sink = Sink::Client { formats, zone: self.session.time_zone(), output };
+                    format!("SELECT {}", watch.run(Cursor::new(rows).forward(ALL, &mut sink)).await??)
+                }
+                Outcome::Fetch(name, direction) => {
+                    let (columns, formats) = self.shape_of(&name)?;
+                    output.send(rows::describe(&columns, &formats)?);
+                    let mut sink = Sink::Client { formats: &formats, zone: self.session.time_zone(), output };
+                    format!("FETCH {}", self.fetch(&name, direction, &mut sink, watch).await?)
+                }
+                Outcome::Done(tag) => tag,
+            });
+        }
+        // The client takes the last tag to mean that everything has been committed.
+        self.end_implicit_transaction(watch).await?;
+        match last_tag {
+            Some(tag) => output.send(CommandComplete::new(tag)),
+            None => output.send(EmptyQueryResponse::new()),
         }
         Ok(())
     }
 
-    async fn parse(&mut self, name: &str, sql: &str, oids: &[u32]) -> Result<(), QueryError> {
+    async fn prepare(&mut self, name: &str, sql: &str, oids: &[u32]) -> Result<(), QueryError> {
         if name == UNNAMED {
-            self.statements.remove(UNNAMED);
-        } else if self.statements.contains_key(name) {
-            let message = format!("prepared statement \"{name}\" already exists");
-            return Err(SqlState::DuplicatePreparedStatement.error(message));
-        } else if self.statements.len() >= MAX_STATEMENTS {
-            return Err(too_many(MAX_STATEMENTS, "prepared statements"));
+            let _ = self.statements.close(UNNAMED);
         }
-        let prepared = Prepared::new(&mut self.session, sql, oids).await?;
-        self.statements.insert(name.to_owned(), Arc::new(prepared));
-        Ok(())
+        let mut statements = self.parse(sql)?;
+        let statement = statements.pop();
+        if !statements.is_empty() {
+            return Err(SqlState::SyntaxError.error("cannot insert multiple commands into a prepared statement"));
+        }
+        let declared = oids.iter().map(|&oid| oids::declared_type(oid)).collect::<Result<Vec<_>, _>>()?;
+        let description = match &statement {
+            Some(statement) => self.session.describe(statement, &declared).await?,
+            None => Description { parameters: Vec::new(), columns: None },
+        };
+        self.statements.insert(name, Prepared::new(statement, sql.len(), (oids, &declared), description))
     }
 
     fn bind(&mut self, bind: &Bind) -> Result<(), QueryError> {
-        if bind.portal != UNNAMED && self.portals.contains_key(bind.portal) {
-            return Err(SqlState::DuplicateCursor.error(format!("portal \"{}\" already exists", bind.portal)));
-        }
-        if bind.portal != UNNAMED && self.portals.len() >= MAX_PORTALS {
-            return Err(too_many(MAX_PORTALS, "portals"));
-        }
-        let prepared = self.statements.get(bind.statement).ok_or_else(|| no_statement(bind.statement))?;
-        let portal = Portal::new(prepared.clone(), bind, &self.session.time_zone())?;
-        self.portals.insert(bind.portal.to_owned(), portal);
+        self.portals.check_vacant(bind.portal)?;
+        let prepared = self.statements.get(bind.statement)?;
+        let (values, columns) = (prepared.values(bind, &self.session.time_zone())?, self.columns_of(&prepared));
+        let formats = match &columns {
+            Some(columns) => Format::for_each(&bind.result_formats, columns.fields().len(), "columns")?,
+            None => Vec::new(),
+        };
+        let progress = prepared.statement.clone().map_or(Progress::Empty, |bound| Progress::Bound(bound, values));
+        self.portals.insert(bind.portal, Portal { columns, formats, progress }, false);
         Ok(())
     }
 
+    /// Those of `FETCH` and `EXECUTE` are of whatever has the name now.
+    fn columns_of(&self, prepared: &Prepared<S::Statement>) -> Option<SchemaRef> {
+        match self.session.command(prepared.statement.as_ref()?) {
+            Command::Fetch { name, .. } => self.portals.get(&name).ok()?.columns.clone(),
+            Command::Execute(name) => self.statements.get(&name).ok()?.columns.clone(),
+            _ => prepared.columns.clone(),
+        }
+    }
+
+    fn shape_of(&self, portal: &str) -> Result<(SchemaRef, Vec<Format>), QueryError> {
+        let Portal { columns, formats, .. } = self.portals.get(portal)?;
+        Ok((columns.clone().ok_or_else(|| cannot_run(portal))?, formats.clone()))
+    }
+
     fn describe(&self, target: &Target, output: &mut Output) -> Result<(), QueryError> {
-        let (prepared, formats) = match *target {
+        let shape = match *target {
             Target::Statement(name) => {
-                let prepared = self.statements.get(name).ok_or_else(|| no_statement(name))?;
+                let prepared = self.statements.get(name)?;
                 output.send(ParameterDescription::new(prepared.parameter_oids()));
-                (prepared, vec![Format::Text; prepared.column_count()])
+                self.columns_of(&prepared).map(|columns| (vec![Format::Text; columns.fields().len()], columns))
             }
             Target::Portal(name) => {
-                let portal = self.portals.get(name).ok_or_else(|| no_portal(name))?;
-                (&portal.prepared, portal.formats.clone())
+                let portal = self.portals.get(name)?;
+                portal.columns.clone().map(|columns| (portal.formats.clone(), columns))
             }
         };
-        match &prepared.columns {
-            Some(columns) => output.send(rows::describe(columns, &formats)?),
+        match shape {
+            Some((formats, columns)) => output.send(rows::describe(&columns, &formats)?),
             None => output.send(NoData::new()),
         }
         Ok(())
@@ -156,109 +195,54 @@ impl<S: Session> Queries<S> {
         watch: &mut Watch<'_>,
         output: &mut Output,
     ) -> Result<(), Failure> {
-        // It is out of the map while it runs, so that an error or a cancel drops its rows.
-        let (name, mut portal) = self.portals.remove_entry(name).ok_or_else(|| no_portal(name))?;
-        let mut cursor = match (portal.progress, &portal.prepared.statement) {
-            (_, None) => {
+        let Portal { columns: promised, formats, progress } = self.portals.get(name)?;
+        if matches!(progress, Progress::Started(..)) && self.session.transaction() == Transaction::Failed {
+            let message = "current transaction is aborted, commands ignored until end of transaction block";
+            return Err(SqlState::InFailedSqlTransaction.error(message).into());
+        }
+        let (promised, formats, zone) = (promised.clone(), &formats.clone(), self.session.time_zone());
+        let (command, mut cursor) = match self.portals.take(name)? {
+            Progress::Empty => {
+                self.portals.put_back(name, Progress::Empty);
                 output.send(EmptyQueryResponse::new());
-                self.portals.insert(name, Portal { progress: Progress::Bound(Vec::new()), ..portal });
                 return Ok(());
             }
-            (Progress::Bound(parameters), Some(statement)) => {
-                match self.start(statement, &parameters, watch, output).await? {
+            Progress::Finished => return Err(cannot_run(name).into()),
+            Progress::Started(command, cursor) => (command, cursor),
+            Progress::Bound(statement, parameters) => {
+                let is_last = self.session.transaction() == Transaction::Idle && watch.input.sync_follows().await;
+                let step = Step { is_last, is_paced: max_rows.is_some() };
+                match self.start(&statement, &parameters, step, watch, output).await? {
                     Outcome::Rows(columns, rows) => {
-                        portal.prepared.check_columns(&columns)?;
-                        Cursor::new(rows)
+                        check_columns(promised.as_deref(), &columns)?;
+                        ("SELECT", Cursor::new(rows))
+                    }
+                    Outcome::Fetch(source, direction) => {
+                        check_columns(promised.as_deref(), &self.shape_of(&source)?.0)?;
+                        if max_rows.is_none() {
+                            let mut sink = Sink::Client { formats, zone, output };
+                            let count = self.fetch(&source, direction, &mut sink, watch).await?;
+                            output.send(CommandComplete::new(format!("FETCH {count}")));
+                            return Ok(());
+                        }
+                        // The cursor moves all the way at once, however few of the rows the client takes.
+                        let mut fetched = Cursor::empty(&self.portals.room);
+                        self.fetch(&source, direction, &mut Sink::Cursor(&mut fetched), watch).await?;
+                        ("FETCH", fetched)
                     }
                     Outcome::Done(tag) => {
-                        output.send(CommandComplete::new(tag.to_owned()));
-                        return Ok(());
-                    }
-                    Outcome::Changed(tag) => {
                         output.send(CommandComplete::new(tag));
-                        self.portals.insert(name, Portal { progress: Progress::Finished, ..portal });
                         return Ok(());
                     }
                 }
             }
-            (Progress::Finished, _) => {
-                let message = format!("portal \"{name}\" cannot be run");
-                return Err(SqlState::ObjectNotInPrerequisiteState.error(message).into());
-            }
-            (Progress::Started(_), _) if self.session.transaction() == Transaction::Failed => {
-                let message = "current transaction is aborted, commands ignored until end of transaction block";
-                return Err(SqlState::InFailedSqlTransaction.error(message).into());
-            }
-            (Progress::Started(cursor), _) => cursor,
         };
-        let zone = self.session.time_zone();
-        let fetched = watch.run(cursor.fetch(max_rows, &portal.formats, &zone, output)).await??;
-        send_end(fetched, output);
-        portal.progress = Progress::Started(cursor);
-        self.portals.insert(name, portal);
+        let limit = max_rows.map_or(ALL, |rows| rows as u64);
+        match watch.run(cursor.forward(limit, &mut Sink::Client { formats, zone, output })).await?? {
+            count if count == limit => output.send(PortalSuspended::new()),
+            count => output.send(CommandComplete::new(format!("{command} {count}"))),
+        }
+        self.portals.put_back(name, Progress::Started(command, cursor));
         Ok(())
     }
-
-    /// Runs a statement, and applies what it does to statements and portals.
-    async fn start(
-        &mut self,
-        statement: &S::Statement,
-        parameters: &[ArrayRef],
-        watch: &mut Watch<'_>,
-        output: &mut Output,
-    ) -> Result<Outcome, Failure> {
-        let was_in_block = self.session.transaction() != Transaction::Idle;
-        let mut reply = match watch.run(self.session.execute(statement, parameters)).await {
-            Err(Failure::Error(cancelled)) => self.session.settle().await.ok_or(cancelled)??,
-            outcome => outcome??,
-        };
-        if let Reply::CopyIn { columns, format } = reply {
-            reply = copy::receive(&mut self.session, statement, (columns, format), watch, output).await?;
-        }
-        if was_in_block && self.session.transaction() == Transaction::Idle {
-            self.portals.clear();
-        }
-        Ok(match reply {
-            Reply::Rows { columns, rows } => Outcome::Rows(columns, rows),
-            Reply::Done(tag) => Outcome::Done(tag),
-            // The 0 is where PostgreSQL once gave the new row's oid.
-            Reply::Changed { command: "INSERT", rows } => Outcome::Changed(format!("INSERT 0 {rows}")),
-            Reply::Changed { command, rows } => Outcome::Changed(format!("{command} {rows}")),
-            Reply::CopyIn { .. } => return Err(SqlState::InternalError.error("COPY asked for its rows twice").into()),
-            Reply::Deallocate(Some(name)) => {
-                self.statements.remove(&name).ok_or_else(|| no_statement(&name))?;
-                Outcome::Done("DEALLOCATE")
-            }
-            Reply::Deallocate(None) => {
-                self.statements.retain(|name, _| name == UNNAMED);
-                Outcome::Done("DEALLOCATE ALL")
-            }
-            Reply::Discard => {
-                self.statements.retain(|name, _| name == UNNAMED);
-                self.portals.clear();
-                Outcome::Done("DISCARD ALL")
-            }
-        })
-    }
-}
-
-fn send_end(fetched: Fetched, output: &mut Output) {
-    match fetched {
-        Fetched::All { rows } => output.send(CommandComplete::new(format!("SELECT {rows}"))),
-        Fetched::UpToLimit => output.send(PortalSuspended::new()),
-    }
-}
-
-fn no_statement(name: &str) -> QueryError {
-    SqlState::InvalidSqlStatementName.error(format!("prepared statement \"{name}\" does not exist"))
-}
-
-fn no_portal(name: &str) -> QueryError {
-    SqlState::InvalidCursorName.error(format!("portal \"{name}\" does not exist"))
-}
-
-fn too_many(limit: usize, things: &str) -> QueryError {
-    SqlState::ProgramLimitExceeded
-        .error(format!("a session can hold at most {limit} {things}"))
-        .with_hint("Close those that are no longer needed.")
 }

@@ -10,15 +10,15 @@ use crate::{Backend, Client, Login, Protocol};
 
 const VERSION_3_0: i32 = 3 << 16;
 const CANCEL_REQUEST: (u16, u16) = (1234, 5678);
-const SSL_REQUEST: (u16, u16) = (1234, 5679);
-const GSS_REQUEST: (u16, u16) = (1234, 5680);
 
 pub async fn log_in<B: Backend>(
     server: &Server<B>,
+    refusal: Option<QueryError>,
     input: &mut Input,
     output: &mut Output,
 ) -> Result<B::Session, Failure> {
     let client = greet(server, input, output).await?;
+    refusal.map_or(Ok(()), Err)?;
     match server.backend.login(&client.user) {
         Login::Trusted => {}
         Login::Password(password) => server.scram.authenticate(&client.user, Some(password), input, output).await?,
@@ -29,29 +29,23 @@ pub async fn log_in<B: Backend>(
 }
 
 async fn greet<B>(server: &Server<B>, input: &mut Input, output: &mut Output) -> Result<Client, Failure> {
-    loop {
-        let frame = input.next(Phase::Startup).await?;
-        let mut body = Reader(&frame.body);
-        match (body.u16()?, body.u16()?) {
-            SSL_REQUEST | GSS_REQUEST => {
-                output.buffer().push(b'N');
-                output.flush().await?;
+    let frame = input.next(Phase::Startup).await?;
+    let mut body = Reader(&frame.body);
+    match (body.u16()?, body.u16()?) {
+        CANCEL_REQUEST => {
+            server.cancellations.cancel(CancelKey { process_id: body.i32()?, secret: body.i32()? });
+            Err(Failure::Disconnected)
+        }
+        (3, minor) => {
+            let (client, extensions) = read_parameters(body)?;
+            if minor > 0 || !extensions.is_empty() {
+                output.send(NegotiateProtocolVersion::new(VERSION_3_0, extensions));
             }
-            CANCEL_REQUEST => {
-                server.cancellations.cancel(CancelKey { process_id: body.i32()?, secret: body.i32()? });
-                return Err(Failure::Disconnected);
-            }
-            (3, minor) => {
-                let (client, extensions) = read_parameters(body)?;
-                if minor > 0 || !extensions.is_empty() {
-                    output.send(NegotiateProtocolVersion::new(VERSION_3_0, extensions));
-                }
-                return Ok(client);
-            }
-            (major, minor) => {
-                let message = format!("unsupported frontend protocol {major}.{minor}: server supports 3.0");
-                return Err(SqlState::FeatureNotSupported.error(message).into());
-            }
+            Ok(client)
+        }
+        (major, minor) => {
+            let message = format!("unsupported frontend protocol {major}.{minor}: server supports 3.0");
+            Err(SqlState::FeatureNotSupported.error(message).into())
         }
     }
 }

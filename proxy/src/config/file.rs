@@ -20,6 +20,8 @@ pub struct File {
     pub query_memory: Option<Size>,
     pub mask_key: Option<Secret>,
     pub listen: Listen,
+    pub tls: Option<Tls>,
+    pub limits: Limits,
     pub catalogs: BTreeMap<Spanned<String>, catalog::Section>,
     pub engines: BTreeMap<Spanned<String>, Engine>,
     pub groups: BTreeMap<String, Group>,
@@ -35,9 +37,31 @@ pub struct File {
 #[serde(deny_unknown_fields, expecting = "a table of addresses")]
 pub struct Listen {
     pub postgres: Option<Spanned<Address>>,
-    pub mysql: Option<Address>,
+    pub mysql: Option<Spanned<Address>>,
     pub flight: Option<Spanned<Address>>,
     pub http: Option<Spanned<Address>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table with a certificate and a key")]
+pub struct Tls {
+    pub certificate: Spanned<PathBuf>,
+    pub key: Spanned<PathBuf>,
+    #[serde(default)]
+    pub required: bool,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table of limits")]
+pub struct Limits {
+    pub statement_size: Option<Size>,
+    pub message_size: Option<Size>,
+    pub parameters: Option<NonZeroUsize>,
+    pub connections: Option<NonZeroUsize>,
+    pub statements: Option<NonZeroUsize>,
+    pub cursors: Option<NonZeroUsize>,
+    pub login_timeout: Option<Spanned<Period>>,
+    pub idle_timeout: Option<Spanned<Period>>,
 }
 
 #[derive(Deserialize)]
@@ -48,7 +72,13 @@ pub struct Engine {
     pub library: Option<Spanned<PathBuf>>,
     pub folders: Option<Spanned<Vec<PathBuf>>>,
     pub url: Option<Spanned<String>>,
-    pub memory: Option<Size>,
+    pub user: Option<Spanned<String>>,
+    pub password: Option<Spanned<Secret>>,
+    pub token: Option<Spanned<Secret>>,
+    pub ca_file: Option<Spanned<PathBuf>>,
+    pub catalogs: Option<Spanned<BTreeMap<Spanned<String>, String>>>,
+    pub threads: Option<Spanned<NonZeroUsize>>,
+    pub memory: Option<Spanned<Size>>,
     pub largest_scan: Option<Size>,
 }
 
@@ -65,6 +95,7 @@ pub enum EngineKind {
 #[serde(default, deny_unknown_fields, expecting = "a table of a group's settings")]
 pub struct Group {
     pub engines: Option<Spanned<Vec<Spanned<String>>>>,
+    pub dialect: Option<Spanned<String>>,
     pub objective: Objective,
     pub learning: Option<bool>,
     pub priority: Priority,
@@ -99,6 +130,7 @@ pub struct Selector {
 #[serde(rename_all = "lowercase")]
 pub enum Protocol {
     Postgres,
+    Mysql,
     Flight,
 }
 
@@ -166,7 +198,6 @@ impl File {
         let in_policy = |is_set: fn(&Policy) -> bool| self.policies.iter().any(is_set);
         let keys = [
             ("contracts_dir", self.contracts_dir.is_some()),
-            ("listen.mysql", self.listen.mysql.is_some()),
             ("autonomy.retention", in_policy(|policy| policy.autonomy.retention.is_some())),
             ("autonomy.quality", in_policy(|policy| policy.autonomy.quality.is_some())),
             ("autonomy.schema", in_policy(|policy| policy.autonomy.schema.is_some())),

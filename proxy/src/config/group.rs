@@ -10,7 +10,7 @@ use toml::Spanned;
 
 use super::resolve::{Names, positive, table_pattern};
 use super::source::Problem;
-use super::{MaskedColumn, file};
+use super::{EngineConfig, MaskedColumn, file};
 
 const DEFAULT_MAX_QUEUED: usize = 1000;
 const DEFAULT_QUEUE_TIMEOUT: Duration = Duration::from_secs(5 * 60);
@@ -19,6 +19,8 @@ const DEFAULT_QUEUE_TIMEOUT: Duration = Duration::from_secs(5 * 60);
 pub struct GroupConfig {
     /// `None` is all of them.
     pub engines: Option<Vec<String>>,
+    /// The cluster that gets each statement as it is written. It is then the only engine.
+    pub dialect: Option<String>,
     pub objective: Objective,
     pub learning: bool,
     pub priority: Priority,
@@ -70,9 +72,11 @@ pub(super) fn resolve(group: file::Group, engines: &Names, catalogs: &Names) -> 
         catalogs.find(&column.table.catalog, &name)?;
         mask.insert(column, kind);
     }
+    let dialect = group.dialect.map(Spanned::into_inner);
     let max_scan = group.guards.max_scan.map(|size| size.0);
     Ok(GroupConfig {
-        engines: listed.transpose()?,
+        engines: dialect.clone().map(|engine| vec![engine]).or(listed.transpose()?),
+        dialect,
         objective: group.objective,
         learning: group.learning.unwrap_or(true),
         priority: group.priority,
@@ -87,6 +91,26 @@ pub(super) fn resolve(group: file::Group, engines: &Names, catalogs: &Names) -> 
         rules: Vec::new(),
         guards: GuardsConfig { read_only: group.guards.read_only, max_scan, mask },
     })
+}
+
+/// Text in a native dialect is never planned, so nothing that acts on a plan can hold for it.
+pub(super) fn check_dialect(group: &file::Group, engines: &BTreeMap<String, EngineConfig>) -> Result<(), Problem> {
+    let Some(dialect) = &group.dialect else { return Ok(()) };
+    let refuse = |cause: &str| Err(Problem::at(dialect, cause));
+    let file::Guards { read_only, max_scan, mask } = &group.guards;
+    if !engines.get(dialect.get_ref()).is_some_and(|engine| engine.kind.is_cluster()) {
+        return refuse("`dialect` must be the name of a trino or spark engine");
+    }
+    if *read_only || max_scan.is_some() || !mask.is_empty() {
+        return refuse("a group with a `dialect` can't have guards: icepilot can't enforce them on that engine's SQL");
+    }
+    if group.engines.iter().flat_map(Spanned::get_ref).any(|name| name.get_ref() != dialect.get_ref()) {
+        return refuse("a group with a `dialect` runs on that engine alone; leave `engines` out");
+    }
+    if group.memory.is_some() {
+        return refuse("a group with a `dialect` takes no `memory`: a cluster has its own");
+    }
+    Ok(())
 }
 
 /// Gives each rule to the groups that it names, or else to all.

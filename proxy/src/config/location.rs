@@ -3,7 +3,10 @@
 use std::path::{Component, Path, PathBuf};
 
 use icepilot_lake::{Database, LakeError, check_location};
+use toml::Spanned;
 use url::Url;
+
+use super::source::Problem;
 
 /// `path` as seen from `folder`, without `..`, which table locations can't hold.
 pub fn absolute(folder: &Path, path: &Path) -> PathBuf {
@@ -63,4 +66,10 @@ pub fn warehouse(folder: &Path, location: &str) -> Result<String, String> {
         return Err("warehouse names no folder".into());
     }
     Ok(format!("file://{}", absolute(folder, Path::new(path)).display()))
+}
+
+/// A file that a setting names.
+pub(super) fn read(folder: &Path, path: &Spanned<PathBuf>) -> Result<Vec<u8>, Problem> {
+    let file = absolute(folder, path.get_ref());
+    std::fs::read(&file).map_err(|cause| Problem::at(path, format!("could not read {}: {cause}", file.display())))
 }

@@ -1,8 +1,10 @@
 //! `icepilot.toml`, checked and resolved: names refer to something, and paths are absolute.
 
 mod catalog;
+mod engine;
 mod file;
 mod group;
+mod listen;
 mod location;
 mod policy;
 mod resolve;
@@ -13,7 +15,6 @@ mod tests;
 mod values;
 
 use std::collections::BTreeMap;
-use std::net::SocketAddr;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
@@ -21,9 +22,12 @@ use anyhow::{Context, anyhow};
 use bytesize::ByteSize;
 use icepilot_lake::TableName;
 use icepilot_maintenance::Policy;
+use icepilot_protocols::{Limits, Tls};
 
 pub use catalog::{CatalogConfig, CatalogKind};
+pub use engine::{Cluster, EngineConfig, EngineKind};
 pub use group::{GroupConfig, GuardsConfig, Priority};
+pub use listen::Listen;
 pub use policy::PolicyRule;
 pub use selector::{Origin, Selector};
 pub use values::{MaskedColumn, Secret};
@@ -38,6 +42,8 @@ const DEFAULT_ENGINES: [(&str, EngineKind); 2] =
 pub struct Config {
     pub data_dir: PathBuf,
     pub listen: Listen,
+    pub tls: Option<Tls>,
+    pub limits: Limits,
     /// Never empty.
     pub catalogs: BTreeMap<String, CatalogConfig>,
     /// When empty, the engines are `datafusion`, and `duckdb` where its library is found.
@@ -54,31 +60,6 @@ pub struct Config {
     pub policies: Vec<PolicyRule>,
     /// Keys that the file sets and that nothing reads yet.
     pub inert_keys: Vec<&'static str>,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct Listen {
-    pub postgres: SocketAddr,
-    pub flight: SocketAddr,
-    pub http: SocketAddr,
-}
-
-#[derive(Clone, Debug)]
-pub struct EngineConfig {
-    pub kind: EngineKind,
-    /// In place of `query_memory`.
-    pub memory: Option<ByteSize>,
-    pub largest_scan: Option<ByteSize>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum EngineKind {
-    DataFusion,
-    /// It may read `folders` beside the local warehouses.
-    DuckDb {
-        library: Option<PathBuf>,
-        folders: Vec<PathBuf>,
-    },
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -1,7 +1,6 @@
 //! Fills in defaults, and checks what one setting says of another.
 
 use std::collections::BTreeMap;
-use std::net::{Ipv4Addr, SocketAddr};
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -12,10 +11,10 @@ use toml::Spanned;
 
 use super::file::{self, File};
 use super::source::Problem;
-use super::values::{Address, Period};
+use super::values::Period;
 use super::{
-    CatalogConfig, Config, DEFAULT_GROUP, EMBEDDED_CATALOG, EngineConfig, EngineKind, Listen, MaintenanceConfig,
-    PolicyRule, ResultCacheConfig, Selector, UserConfig, catalog, group, location,
+    CatalogConfig, Config, DEFAULT_GROUP, EMBEDDED_CATALOG, MaintenanceConfig, PolicyRule, ResultCacheConfig, Selector,
+    UserConfig, catalog, engine, group, listen, location,
 };
 
 const DEFAULT_DATA_DIR: &str = "icepilot-data";
@@ -24,15 +23,14 @@ pub fn config(file: File, folder: &Path, data_dir: Option<PathBuf>) -> Result<Co
     let inert_keys = file.inert_keys();
     let configured_dir = file.data_dir.as_deref().unwrap_or(Path::new(DEFAULT_DATA_DIR));
     let data_dir = data_dir.unwrap_or_else(|| location::absolute(folder, configured_dir));
-    let listen = listen(file.listen, !file.users.is_empty())?;
+    let listen = listen::addresses(file.listen, !file.users.is_empty())?;
 
     let mut catalogs = each(file.catalogs, |name, settings| catalog::resolve(name, settings, folder))?;
     if catalogs.is_empty() {
         catalogs.insert(EMBEDDED_CATALOG.into(), CatalogConfig::embedded(&data_dir));
     }
-    let engines = each(file.engines, |name, settings| engine(name, settings, folder))?;
-
     let catalog_names = Names::of("catalog", &catalogs);
+    let engines = engine::resolve_all(file.engines, &catalog_names, folder)?;
     let engine_names = if engines.is_empty() {
         Names { kind: "engine", known: super::DEFAULT_ENGINES.map(|(name, _)| name).into() }
     } else {
@@ -42,6 +40,7 @@ pub fn config(file: File, folder: &Path, data_dir: Option<PathBuf>) -> Result<Co
     sections.entry(DEFAULT_GROUP.into()).or_default();
     let mut groups = BTreeMap::new();
     for (name, settings) in sections {
+        group::check_dialect(&settings, &engines)?;
         groups.insert(name, group::resolve(settings, &engine_names, &catalog_names)?);
     }
     group::add_rules(&mut groups, file.rules, &engine_names, &catalog_names)?;
@@ -56,6 +55,8 @@ pub fn config(file: File, folder: &Path, data_dir: Option<PathBuf>) -> Result<Co
     Ok(Config {
         data_dir,
         listen,
+        tls: file.tls.map(|tls| listen::tls(tls, folder)).transpose()?,
+        limits: listen::limits(file.limits)?,
         catalogs,
         engines,
         groups,
@@ -74,56 +75,6 @@ pub fn config(file: File, folder: &Path, data_dir: Option<PathBuf>) -> Result<Co
         policies,
         inert_keys,
     })
-}
-
-fn listen(listen: file::Listen, has_users: bool) -> Result<Listen, Problem> {
-    let address = |key: &str, given: Option<Spanned<Address>>, port: u16| match given {
-        None => Ok(SocketAddr::from((Ipv4Addr::LOCALHOST, port))),
-        Some(given) if has_users || given.get_ref().0.ip().is_loopback() => Ok(given.get_ref().0),
-        Some(given) => {
-            let cause = format!("listen.{key} must be a loopback address while there are no [users]");
-            Err(Problem::at(&given, cause + ", because everyone who connects is an admin"))
-        }
-    };
-    Ok(Listen {
-        postgres: address("postgres", listen.postgres, 5433)?,
-        flight: address("flight", listen.flight, 50051)?,
-        http: address("http", listen.http, 8181)?,
-    })
-}
-
-fn engine(name: &Spanned<String>, engine: file::Engine, folder: &Path) -> Result<EngineConfig, Problem> {
-    if name.get_ref() == "auto" {
-        return Err(Problem::at(name, "an engine can't be named \"auto\", which asks for routing"));
-    }
-    if name.get_ref() == "cache" {
-        return Err(Problem::at(name, "an engine can't be named \"cache\", which stands for the result cache"));
-    }
-    let [memory, largest_scan] = [engine.memory, engine.largest_scan].map(|size| size.map(|size| size.0));
-    Ok(EngineConfig { kind: engine_kind(engine, folder)?, memory, largest_scan })
-}
-
-fn engine_kind(engine: file::Engine, folder: &Path) -> Result<EngineKind, Problem> {
-    let refuse = |kind| Problem::at(&engine.kind, format!("{kind} engines are not supported yet"));
-    match (engine.kind.get_ref(), engine.library, engine.url) {
-        (file::EngineKind::Trino, ..) => Err(refuse("trino")),
-        (file::EngineKind::Spark, ..) => Err(refuse("spark")),
-        (_, _, Some(url)) => Err(Problem::at(&url, "an engine that runs in process takes no `url`")),
-        (file::EngineKind::DataFusion, Some(library), _) => Err(Problem::at(&library, "only duckdb takes a `library`")),
-        (file::EngineKind::DataFusion, None, _) => match engine.folders {
-            Some(folders) => Err(Problem::at(&folders, "only duckdb takes `folders`")),
-            None => Ok(EngineKind::DataFusion),
-        },
-        (file::EngineKind::DuckDb, library, _) => Ok(EngineKind::DuckDb {
-            library: library.map(|path| location::absolute(folder, path.get_ref())),
-            folders: engine
-                .folders
-                .iter()
-                .flat_map(Spanned::get_ref)
-                .map(|path| location::absolute(folder, path))
-                .collect(),
-        }),
-    }
 }
 
 fn user(user: file::User, groups: &Names) -> Result<UserConfig, Problem> {

@@ -62,6 +62,7 @@ impl Selector {
         }
         let protocol = protocol.as_ref().map(|protocol| match protocol {
             file::Protocol::Postgres => Protocol::Postgres,
+            file::Protocol::Mysql => Protocol::Mysql,
             file::Protocol::Flight => Protocol::Flight,
         });
         let [user, application_name, tag] = [user, application_name, tag].map(|text| text.clone().map(Pattern));

@@ -1,7 +1,7 @@
 //! A statement's parameter types and result columns, found without running it.
 
 use icepilot_protocols::Description;
-use icepilot_sql::{Control, CreateTable, Parameters, Statement, Write, call_parameters};
+use icepilot_sql::{Control, CreateTable, Parameters, Statement, WireCommand, Write, call_parameters};
 use icepilot_types::{QueryError, Type};
 
 use super::request::Request;
@@ -16,7 +16,13 @@ impl Request {
         let (parameters, columns) = match statement {
             Statement::Query(query) => bind(query).await.map(|bound| (bound.parameters, Some(bound.columns)))?,
             Statement::Explain { query, .. } => (bind(query).await?.parameters, Some(text_column(EXPLAIN_COLUMN))),
-            Statement::Control(Control::Show(name)) => (as_declared(), Some(text_column(self.settings.show(name)?.0))),
+            Statement::Control(Control::Show(name)) => (as_declared(), Some(self.show_rows(name.as_deref())?.schema())),
+            Statement::Wire(command) => match command.as_ref() {
+                WireCommand::Declare { query, .. } | WireCommand::CopyOut { query, .. } => {
+                    (bind(query).await?.parameters, None)
+                }
+                _ => (as_declared(), None),
+            },
             Statement::Control(_) => (as_declared(), None),
             Statement::Other { command } => return Err(unsupported(command)),
             Statement::Write(write) => match write.as_ref() {

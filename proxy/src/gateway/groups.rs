@@ -8,13 +8,13 @@ use std::sync::Arc;
 
 use anyhow::{Context, ensure};
 use bytesize::ByteSize;
-use icepilot_engines::{DataFusion, DuckDb, Limits};
+use icepilot_engines::{DataFusion, DuckDb, Limits, Spark, Trino};
 use icepilot_lake::Lake;
-use icepilot_router::{Engine, Group, Guards, MaskRule, NamedEngine, Queue};
+use icepilot_router::{Dialect, Engine, Group, Guards, MaskRule, NamedEngine, Queue};
 use icepilot_sql::HashKey;
 
 use super::threads::Threads;
-use crate::config::{Config, EngineKind, GroupConfig, MaskedColumn};
+use crate::config::{Cluster, Config, EngineKind, GroupConfig, MaskedColumn};
 
 pub(super) struct Builder<'a> {
     pub config: &'a Config,
@@ -29,7 +29,8 @@ impl Builder<'_> {
         for (name, settings) in self.config.engines_or_defaults() {
             match self.start(&settings.kind, &[&name], settings.memory) {
                 Ok(engine) => {
-                    engines.push(NamedEngine::new(name, engine, settings.largest_scan.map(|size| size.as_u64())))
+                    let engine = NamedEngine::new(name, engine, settings.largest_scan.map(|size| size.as_u64()));
+                    engines.push(engine.in_cluster(settings.kind.is_cluster()));
                 }
                 Err(error) if matches!(settings.kind, EngineKind::DuckDb { .. }) => tracing::warn!(
                     "running without engine \"{name}\": {error}. To get DuckDB, run scripts/install-duckdb, \
@@ -53,6 +54,7 @@ impl Builder<'_> {
             let group = Group {
                 name: name.clone(),
                 engines: pool.with_context(|| format!("could not start the engines of group \"{name}\""))?,
+                dialect: settings.dialect.as_ref().map(|name| self.dialect(name, engines)).transpose()?,
                 objective: settings.objective,
                 learning: settings.learning,
                 guards: guards(name, settings, &key),
@@ -67,13 +69,23 @@ impl Builder<'_> {
         Ok(groups)
     }
 
+    fn dialect(&self, name: &str, engines: &[NamedEngine]) -> anyhow::Result<Dialect> {
+        let engine = engines.iter().find(|engine| engine.name == name).context("a dialect's engine is missing")?;
+        let kind = self.config.engines.get(name).map(|settings| &settings.kind);
+        Ok(Dialect { engine: engine.clone(), has_backslash_escapes: matches!(kind, Some(EngineKind::Spark(_))) })
+    }
+
     /// An engine in process has one memory limit and one set of threads, so a group that differs gets its own.
     fn pool(&self, name: &str, group: &GroupConfig, engines: &[NamedEngine]) -> anyhow::Result<Vec<NamedEngine>> {
         let is_apart = group.memory.is_some() || self.threads.are_lowered(group.priority);
         let configured = self.config.engines_or_defaults();
         let is_member = |engine: &&NamedEngine| group.engines.as_ref().is_none_or(|names| names.contains(&engine.name));
         let instance = |engine: &NamedEngine| {
-            let Some(settings) = configured.get(&engine.name).filter(|_| is_apart) else { return Ok(engine.clone()) };
+            let Some(settings) =
+                configured.get(&engine.name).filter(|settings| is_apart && !settings.kind.is_cluster())
+            else {
+                return Ok(engine.clone());
+            };
             let start = || self.start(&settings.kind, &[&engine.name, name], group.memory.or(settings.memory));
             Ok(engine.with_engine(self.threads.inherit(group.priority, start)??))
         };
@@ -90,6 +102,8 @@ impl Builder<'_> {
         };
         Ok(match kind {
             EngineKind::DataFusion => Arc::new(DataFusion::new(&limits)?),
+            EngineKind::Trino(Cluster(endpoint)) => Arc::new(Trino::new(endpoint.clone())?),
+            EngineKind::Spark(Cluster(endpoint)) => Arc::new(Spark::new(endpoint.clone())?),
             EngineKind::DuckDb { library, folders } => {
                 let warehouses = self.lake.catalogs().filter_map(|catalog| catalog.warehouse());
                 let readable: Vec<_> = warehouses.chain(folders.iter().filter_map(|folder| folder.to_str())).collect();

@@ -2,12 +2,15 @@
 
 mod describe;
 mod groups;
+mod native;
 mod record;
 mod request;
+mod resolve;
 mod session;
 mod settings;
 mod stream;
 mod system;
+mod temporary;
 mod threads;
 mod transaction;
 mod turn;
@@ -55,6 +58,8 @@ struct Identity {
     admin: bool,
     group: Arc<Group>,
     catalog: String,
+    /// What Postgres clients know the session by.
+    process_id: i32,
 }
 
 impl Gateway {
@@ -121,6 +126,7 @@ impl Backend for Gateway {
             }
             _ => config.default_catalog(),
         };
-        Session::new(self.0.clone(), Identity { catalog: catalog.into(), client, admin, group })
+        let process_id = rand::random_range(1..=i32::MAX);
+        Session::new(self.0.clone(), Identity { catalog: catalog.into(), process_id, client, admin, group })
     }
 }

@@ -40,6 +40,7 @@ impl Recorder {
             protocol: match identity.client.protocol {
                 Protocol::Postgres => "postgres".into(),
                 Protocol::Flight => "flight".into(),
+                Protocol::Mysql => "mysql".into(),
             },
             sql: sql.into(),
             engine: None,

@@ -10,17 +10,19 @@ use futures::TryStreamExt;
 use icepilot_engines::Split;
 use icepilot_lake::{AsOf, Table, TableName};
 use icepilot_router::{Admitted, BatchStream, Decision, Guarded, NamedEngine, Slot, Trials, Turn};
-use icepilot_sql::{BoundQuery, Context, ExplainOptions, Name, Parameters, Query, SearchPath, Source, from_lake};
+use icepilot_sql::catalog::Lookup;
+use icepilot_sql::{Context, ExplainOptions, Named, Parameters, Query, SearchPath, Source};
 use icepilot_types::{QueryError, SqlState};
 
 use super::record::Recorder;
 use super::settings::Settings;
 use super::stream::Output;
 use super::view::View;
-use super::write::not_reserved;
-use super::{Identity, Shared, system};
+
+use super::{Identity, Shared};
 
 /// A session as it was when a statement began.
+#[derive(Clone)]
 pub(super) struct Request {
     pub shared: Arc<Shared>,
     pub identity: Arc<Identity>,
@@ -29,43 +31,8 @@ pub(super) struct Request {
 }
 
 impl Request {
-    pub async fn bind(&self, query: &Query, parameters: Parameters<'_>) -> Result<BoundQuery, QueryError> {
-        let names = query.table_names(self.search_path()).into_iter();
-        let (system, iceberg): (Vec<_>, Vec<_>) = names.partition(|name| name.namespace == system::NAMESPACE);
-        let pinned = self.view.tables(&self.shared.lake, &iceberg).await.map_err(|error| from_lake(&error))?;
-        let mut tables: HashMap<_, _> =
-            pinned.into_iter().map(|(name, table)| (name, Source::Iceberg(table))).collect();
-        for name in system {
-            tables.extend(system::table(&name.table, &self.shared, &self.identity).map(|table| (name, table)));
-        }
-        let (none, mut versions) = (HashMap::new(), HashMap::new());
-        let context = self.context(&tables, &none);
-        for (name, as_of) in icepilot_sql::versions(query, &context, parameters)? {
-            if let Some(table) = self.view.committed(&name) {
-                let past = table.at(&as_of).await.map_err(|error| from_lake(&error))?;
-                versions.insert((name, as_of), past);
-            }
-        }
-        icepilot_sql::bind(query, &Context { versions: &versions, ..context }, parameters)
-    }
-
-    /// Binds something that names no table in a query.
-    pub fn without_tables<T>(&self, bind: impl FnOnce(&Context) -> T) -> T {
-        bind(&self.context(&HashMap::new(), &HashMap::new()))
-    }
-
     pub fn search_path(&self) -> SearchPath<'_> {
         SearchPath { catalog: &self.identity.catalog, namespaces: &self.settings.search_path }
-    }
-
-    /// The table that a statement is to change.
-    pub async fn target(&self, name: &Name) -> Result<Arc<Table>, QueryError> {
-        let candidates = self.search_path().candidates(name);
-        if let [only] = &candidates[..] {
-            not_reserved(&only.namespace)?;
-        }
-        let found = self.view.target(&self.shared.lake, candidates).await.map_err(|error| from_lake(&error))?;
-        found.ok_or_else(|| icepilot_sql::no_such_table(name))
     }
 
     pub async fn run(&self, query: &Query, parameters: &[ArrayRef], output: &mut Output) -> Result<(), QueryError> {
@@ -161,13 +128,23 @@ impl Request {
         Ok((guarded, decision))
     }
 
-    fn context<'a>(
+    pub fn context<'a>(
         &'a self,
-        tables: &'a HashMap<TableName, Source>,
+        tables: &'a HashMap<TableName, Named>,
         versions: &'a HashMap<(TableName, AsOf), Arc<Table>>,
+        directory: &'a Lookup,
     ) -> Context<'a> {
         let (user, zone) = (&self.identity.client.user, &self.settings.zone);
-        Context { tables, versions, search_path: self.search_path(), user, zone, now: chrono::Utc::now() }
+        Context {
+            tables,
+            versions,
+            directory,
+            settings: self,
+            search_path: self.search_path(),
+            user,
+            zone,
+            now: chrono::Utc::now(),
+        }
     }
 
     async fn admit(
@@ -182,7 +159,7 @@ impl Request {
     }
 }
 
-/// Whether it reads system or metadata tables and nothing else.
+/// Whether it reads system, metadata or temporary tables and nothing else.
 pub(super) fn is_own(query: &Guarded) -> bool {
     !query.sources.is_empty() && query.sources.values().all(|source| !matches!(source, Source::Iceberg(_)))
 }

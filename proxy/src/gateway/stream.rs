@@ -3,15 +3,18 @@
 //! The task waits while the channel is full, and is aborted when the client lets go.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use arrow::array::{ArrayRef, RecordBatch, StringArray};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use futures::future::BoxFuture;
 use futures::{StreamExt, TryStreamExt, stream};
 use icepilot_protocols::Reply;
 use icepilot_router::{BatchStream, Slot};
 use icepilot_sql::{ExplainOptions, Query};
 use icepilot_types::{QueryError, SqlState};
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
+use tokio::time::{Instant, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::record::Recorder;
@@ -24,6 +27,16 @@ const BUFFERED_EVENTS: usize = 4;
 pub(super) struct Output {
     pub recorder: Recorder,
     events: mpsc::Sender<Event>,
+    /// Whether the channel is full.
+    is_waiting: watch::Sender<bool>,
+}
+
+/// Who decides how long a query lasts.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Pace {
+    Engine,
+    /// It fetches rows when it wants them, and the time in between doesn't count towards `statement_timeout`.
+    Client,
 }
 
 enum Event {
@@ -45,24 +58,40 @@ pub(super) async fn start(
     explain: Option<ExplainOptions>,
     parameters: Vec<ArrayRef>,
     recorder: Recorder,
+    pace: Pace,
 ) -> Result<Reply, QueryError> {
+    spawn(request, recorder, pace, move |request, output| {
+        Box::pin(async move {
+            let Some(options) = explain else { return request.run(&query, &parameters, output).await };
+            let lines = request.explain(&query, &parameters, options, &mut output.recorder).await?;
+            let lines = lines.into_iter().map(|line| request.identity.group.guards.conceal(line)).collect();
+            let batches = stream::iter([text_batch(EXPLAIN_COLUMN, lines)]).boxed();
+            output.send(text_column(EXPLAIN_COLUMN), batches, Slot::default()).await
+        })
+    })
+    .await
+}
+
+/// Runs `work`, which must [`Output::send`] its rows or fail.
+pub(super) async fn spawn(
+    mut request: Request,
+    recorder: Recorder,
+    pace: Pace,
+    work: impl for<'a> FnOnce(&'a Request, &'a mut Output) -> BoxFuture<'a, Result<(), QueryError>> + Send + 'static,
+) -> Result<Reply, QueryError> {
+    let is_paced = pace == Pace::Client && request.settings.statement_timeout.is_some();
+    let allowance = is_paced.then(|| Arc::make_mut(&mut request.settings).statement_timeout.take()).flatten();
+    let (is_waiting, waits) = watch::channel(false);
     let (sender, events) = mpsc::channel(BUFFERED_EVENTS);
     let cpu = request.identity.group.cpu.clone();
     let task = cpu.spawn(async move {
-        let mut output = Output { recorder, events: sender };
-        let work = async {
-            let Some(options) = explain else { return request.run(&query, &parameters, &mut output).await };
-            let lines = request.explain(&query, &parameters, options, &mut output.recorder).await?;
-            let lines = lines.into_iter().map(|line| request.identity.group.guards.conceal(line)).collect();
-            output
-                .send(
-                    text_column(EXPLAIN_COLUMN),
-                    stream::iter([text_batch(EXPLAIN_COLUMN, lines)]).boxed(),
-                    Slot::default(),
-                )
-                .await
+        let mut output = Output { recorder, events: sender, is_waiting };
+        let outcome = tokio::select! {
+            outcome = request.in_time(work(&request, &mut output)) => outcome,
+            Some(()) = used_up(allowance, waits) => {
+                Err(SqlState::QueryCanceled.error("canceling statement due to statement timeout"))
+            }
         };
-        let outcome = request.in_time(work).await;
         // Recorded first, so that a client that has seen the end finds the query in `icepilot.queries`.
         output.recorder.finish(outcome.as_ref().err());
         let _ = output.events.send(Event::Ended(outcome)).await;
@@ -83,6 +112,19 @@ pub(super) async fn start(
     Ok(Reply::Rows { columns, rows: Box::pin(rows) })
 }
 
+/// Completes when a query has been at work for `allowance` in all, or at once with `None` if there is no such limit.
+async fn used_up(allowance: Option<Duration>, mut waits: watch::Receiver<bool>) -> Option<()> {
+    let mut left = allowance?;
+    loop {
+        let started = Instant::now();
+        if left.is_zero() || timeout(left, waits.wait_for(|is_waiting| *is_waiting)).await.is_err() {
+            return Some(());
+        }
+        left = left.saturating_sub(started.elapsed());
+        waits.wait_for(|is_waiting| !is_waiting).await.ok()?;
+    }
+}
+
 impl Output {
     pub async fn send(
         &mut self,
@@ -96,7 +138,13 @@ impl Output {
             self.recorder.sent(batch.num_rows());
             let (is_full, sent) = (self.events.capacity() == 0, self.emit(Event::Batch(batch)));
             if is_full {
-                slot.yield_during(sent).await?
+                let wait = async {
+                    self.is_waiting.send_replace(true);
+                    let outcome = sent.await;
+                    self.is_waiting.send_replace(false);
+                    outcome
+                };
+                slot.yield_during(wait).await?
             } else {
                 sent.await?
             }

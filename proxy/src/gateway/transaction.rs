@@ -7,6 +7,7 @@ use icepilot_protocols::Transaction;
 use icepilot_types::{QueryError, SqlState};
 
 use super::settings::Settings;
+use super::temporary::TemporaryNames;
 use super::view::View;
 use super::write::Staged;
 
@@ -23,8 +24,7 @@ struct State {
     current: Arc<Settings>,
     /// Without what `SET LOCAL` did.
     lasting: Arc<Settings>,
-    /// `None` leaves it to the session's default.
-    read_only: Option<bool>,
+
     view: View,
     /// How many of the staged changes `view` holds.
     changes: usize,
@@ -32,8 +32,7 @@ struct State {
 
 impl Transactions {
     pub fn new(settings: Arc<Settings>) -> Self {
-        let state =
-            State { current: settings.clone(), lasting: settings, read_only: None, view: View::default(), changes: 0 };
+        let state = State { current: settings.clone(), lasting: settings, view: View::default(), changes: 0 };
         Self { state, savepoints: Vec::new(), staged: Staged::default(), failed: false }
     }
 
@@ -43,20 +42,22 @@ impl Transactions {
 
     /// Outside a block, each statement has a view of its own.
     pub fn view(&self) -> View {
-        if self.savepoints.is_empty() { View::default() } else { self.state.view.clone() }
+        if self.savepoints.is_empty() { View::of(self.state.view.temporaries.clone()) } else { self.state.view.clone() }
     }
 
-    pub fn is_read_only(&self) -> bool {
-        self.state.read_only.unwrap_or(self.state.current.read_only)
+    pub fn temporary_names(&self) -> TemporaryNames {
+        self.state.view.temporaries.names()
     }
 
-    pub fn set_read_only(&mut self, read_only: Option<bool>) {
-        if !self.savepoints.is_empty() {
-            self.state.read_only = read_only.or(self.state.read_only);
+    pub fn discard_temporary(&mut self) {
+        self.state.view.temporaries.clear();
+    }
+
+    pub fn stage(&mut self, mut staged: Staged) {
+        if let Some(temporaries) = staged.take_temporaries() {
+            self.state.view.temporaries =
+                if self.savepoints.is_empty() { temporaries.committed() } else { temporaries };
         }
-    }
-
-    pub fn stage(&mut self, staged: Staged) {
         staged.changes().iter().for_each(|change| self.state.view.add(change.clone()));
         self.staged.append(staged);
         self.state.changes = self.staged.changes().len();
@@ -65,9 +66,13 @@ impl Transactions {
     /// Ends a block that has writes to commit, and returns them as they were staged and merged by table.
     pub fn take_writes(&mut self) -> Option<(Staged, Vec<Change>)> {
         (!self.failed && self.state.changes > 0).then(|| {
-            let writes = (std::mem::take(&mut self.staged), self.state.view.changes());
+            let (staged, merged) = (std::mem::take(&mut self.staged), self.state.view.changes());
+            // The temporary tables stay as they were at BEGIN, unless the commit succeeds and stages them again.
+            let before = self.savepoints.first().map_or(&self.state, |(_, state)| state).view.temporaries.clone();
+            let after = self.state.view.temporaries.clone();
             self.end(true);
-            writes
+            self.state.view.temporaries = before;
+            (staged.with_temporaries(after), merged)
         })
     }
 
@@ -105,7 +110,9 @@ impl Transactions {
 
     pub fn end(&mut self, keeps_settings: bool) {
         let start = self.savepoints.first().filter(|_| !keeps_settings).map_or(&self.state, |(_, state)| state);
+        let view = View::of(start.view.temporaries.clone().committed());
         *self = Self::new(start.lasting.clone());
+        self.state.view = view;
     }
 
     pub fn savepoint(&mut self, name: &str) -> Result<(), QueryError> {

@@ -6,33 +6,53 @@ use std::sync::Arc;
 use icepilot_lake::{Change, Lake, LakeError, Table, TableName};
 use parking_lot::Mutex;
 
+use super::temporary::Temporaries;
+
+type Tables = HashMap<TableName, Arc<Table>>;
+
 /// Clones share the versions that they pin, so a savepoint takes back writes and never reads.
 #[derive(Clone, Default)]
 pub(super) struct View {
-    pinned: Arc<Mutex<HashMap<TableName, Arc<Table>>>>,
+    pinned: Arc<Mutex<Tables>>,
     /// All the writes to each table as one, and the table with them.
     written: Arc<HashMap<TableName, (Change, Arc<Table>)>>,
+    pub temporaries: Temporaries,
 }
 
 impl View {
-    /// Those of `names` that exist.
-    pub async fn tables(&self, lake: &Lake, names: &[TableName]) -> Result<HashMap<TableName, Arc<Table>>, LakeError> {
-        let unseen: Vec<_> = names.iter().filter(|name| self.seen(name).is_none()).cloned().collect();
-        self.pin(lake.tables(&unseen).await?);
-        Ok(names.iter().filter_map(|name| Some((name.clone(), self.seen(name)?))).collect())
+    /// One that has read and written nothing of the lake.
+    pub fn of(temporaries: Temporaries) -> Self {
+        Self { temporaries, ..Self::default() }
     }
 
-    /// The first of `candidates` that exists. One not read before is taken as it is now, whatever `refresh` allows.
-    pub async fn target(&self, lake: &Lake, candidates: Vec<TableName>) -> Result<Option<Arc<Table>>, LakeError> {
-        for name in candidates {
-            if self.seen(&name).is_none() {
-                self.pin(lake.latest(&name).await?.map(|table| (name.clone(), table)));
-            }
-            if let Some(table) = self.seen(&name) {
-                return Ok(Some(table));
-            }
+    /// Those of `names` that exist. None is pinned until it is given to [`Self::keep`].
+    pub async fn read(&self, lake: &Lake, names: &[TableName]) -> Result<Tables, LakeError> {
+        let unseen: Vec<_> = names.iter().filter(|name| self.seen(name).is_none()).cloned().collect();
+        let mut tables = lake.tables(&unseen).await?;
+        tables.extend(names.iter().filter_map(|name| Some((name.clone(), self.seen(name)?))));
+        Ok(tables)
+    }
+
+    /// Pins `tables`, and returns them as it has them.
+    pub fn keep(&self, tables: Tables) -> Tables {
+        self.pin(tables.clone().into_iter().filter(|(name, _)| !self.written.contains_key(name)));
+        tables.into_keys().filter_map(|name| self.seen(&name).map(|table| (name, table))).collect()
+    }
+
+    /// A table that was not read before is taken as it is now, whatever `refresh` allows.
+    pub async fn target(&self, lake: &Lake, name: &TableName) -> Result<Option<Arc<Table>>, LakeError> {
+        if self.seen(name).is_none() {
+            self.pin(lake.latest(name).await?.map(|table| (name.clone(), table)));
         }
-        Ok(None)
+        Ok(self.seen(name))
+    }
+
+    pub fn written_names(&self) -> impl Iterator<Item = &TableName> {
+        self.written.keys()
+    }
+
+    pub fn written(&self, name: &TableName) -> Option<Arc<Table>> {
+        self.written.get(name).map(|(_, table)| table.clone())
     }
 
     /// Without this view's own writes, which are in no snapshot yet.
@@ -61,7 +81,7 @@ impl View {
     }
 
     fn seen(&self, name: &TableName) -> Option<Arc<Table>> {
-        self.written.get(name).map(|(_, table)| table.clone()).or_else(|| self.committed(name))
+        self.written(name).or_else(|| self.committed(name))
     }
 
     fn pin(&self, tables: impl IntoIterator<Item = (TableName, Arc<Table>)>) {

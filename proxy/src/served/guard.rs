@@ -29,10 +29,10 @@ impl<'a> Caller<'a> {
             | Request::LoadNamespace(_)
             | Request::CheckNamespace(_)
             | Request::ListTables(_)
-            | Request::ListViews(_)
             | Request::CheckTable(_) => return Ok(()),
             Request::LoadTable(name) | Request::Report { name, .. } => return self.may_load(name),
-            Request::DropNamespace(_) | Request::DropTable { .. } => Vec::new(),
+            Request::View(request) if request.only_reads() => return Ok(()),
+            Request::DropNamespace(_) | Request::DropTable { .. } | Request::View(_) => Vec::new(),
             Request::RenameTable { from, to } => return self.may_change().and_then(|()| self.may_rename(from, to)),
             Request::CreateNamespace { namespace, properties } => in_namespace(namespace, properties.get("location")),
             Request::UpdateNamespace { namespace, updates, .. } => in_namespace(namespace, updates.get("location")),

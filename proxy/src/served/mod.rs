@@ -3,6 +3,7 @@
 mod guard;
 mod key;
 mod telemetry;
+mod views;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -87,10 +88,7 @@ impl Catalogs for Served {
                 let names = all.filter(|name| name.namespace == namespace).map(|name| name.table).collect();
                 Reply::Names { namespace, names }
             }
-            Request::ListViews(namespace) => {
-                catalog.require_namespace(&namespace).await?;
-                Reply::Names { namespace, names: Vec::new() }
-            }
+            Request::View(request) => views::answer(catalog, request).await.map_err(RestError::of_view)?,
             Request::CreateTable { name, creation, staged: true } => {
                 Reply::Staged(catalog.stage_json(&name, *creation).await?)
             }
@@ -120,7 +118,9 @@ impl Catalogs for Served {
             }
             Request::Report { name, scan } => {
                 let file = catalog.metadata_file(&name).await?;
-                if let Some(record) = scan.and_then(|scan| telemetry::record(&caller, &name, file.outline(), scan)) {
+                if let Some(record) = scan
+                    .and_then(|scan| telemetry::record(&caller, &name, file.outline(), scan, self.gateway.engines()))
+                {
                     self.log.record(record);
                 }
                 Reply::Done

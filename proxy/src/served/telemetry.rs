@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use iceberg::spec::TableMetadata;
+use iceberg::spec::{Schema, TableMetadata};
 use icepilot_lake::TableName;
 use icepilot_protocols::iceberg::{Comparison, Reference, ScanReport};
+use icepilot_router::NamedEngine;
 use icepilot_store::{FilterColumn, FilterKind, QueryRecord, QueryStatus, TableRead};
 
 use super::guard::Caller;
@@ -12,11 +13,20 @@ use super::guard::Caller;
 const MAX_ENGINE_CHARACTERS: usize = 64;
 
 /// `None` for a scan that icepilot itself ran or asked for, which has its record already.
-pub fn record(caller: &Caller, name: &TableName, table: &TableMetadata, scan: ScanReport) -> Option<QueryRecord> {
-    if scan.engine.as_deref() == Some(env!("CARGO_PKG_NAME")) {
+pub fn record(
+    caller: &Caller,
+    name: &TableName,
+    table: &TableMetadata,
+    scan: ScanReport,
+    engines: &[NamedEngine],
+) -> Option<QueryRecord> {
+    let schema = scan.schema_id.and_then(|id| table.schema_by_id(id)).unwrap_or_else(|| table.current_schema());
+    let (table_uuid, filters) = (table.uuid().to_string(), filters(schema, &scan));
+    let roots: Vec<_> = filters.iter().filter_map(|filter| top_level_id(schema, &filter.name)).collect();
+    let is_routed = engines.iter().any(|engine| engine.is_scanning(&table_uuid, &roots));
+    if is_routed || scan.engine.as_deref() == Some(env!("CARGO_PKG_NAME")) {
         return None;
     }
-    let filters = filters(table, &scan);
     let columns: Vec<_> = filters.iter().map(|filter| filter.name.as_str()).collect();
     let filtered = if columns.is_empty() { String::new() } else { format!(", filtered by {}", columns.join(", ")) };
     let bytes = scan.bytes.unwrap_or_default();
@@ -36,13 +46,12 @@ pub fn record(caller: &Caller, name: &TableName, table: &TableMetadata, scan: Sc
         rows: 0,
         files_scanned: scan.files,
         bytes_scanned: bytes,
-        scans: vec![TableRead { table_name: name.to_string(), table_uuid: table.uuid().to_string(), bytes, filters }],
+        scans: vec![TableRead { table_name: name.to_string(), table_uuid, bytes, filters }],
     })
 }
 
 /// One per column. What names no column is left out, so none of a report's own text is kept.
-fn filters(table: &TableMetadata, scan: &ScanReport) -> Vec<FilterColumn> {
-    let schema = scan.schema_id.and_then(|id| table.schema_by_id(id)).unwrap_or_else(|| table.current_schema());
+fn filters(schema: &Schema, scan: &ScanReport) -> Vec<FilterColumn> {
     let mut by_id = BTreeMap::new();
     for (reference, comparison) in &scan.filters {
         let field = match reference {
@@ -60,4 +69,10 @@ fn filters(table: &TableMetadata, scan: &ScanReport) -> Vec<FilterColumn> {
         Some(FilterColumn { field_id, name: schema.name_by_field_id(field_id)?.into(), kind })
     };
     by_id.into_iter().filter_map(filter).collect()
+}
+
+/// Of the column that is, or holds, the field with this dotted name.
+fn top_level_id(schema: &Schema, name: &str) -> Option<i32> {
+    let holds = |column: &str| name.strip_prefix(column).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'));
+    schema.as_struct().fields().iter().find(|column| holds(&column.name)).map(|column| column.id)
 }

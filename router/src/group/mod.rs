@@ -16,6 +16,7 @@ pub use rule::{Action, Feature, Rule};
 pub struct Group {
     pub name: String,
     pub engines: Vec<NamedEngine>,
+    pub dialect: Option<Dialect>,
     pub objective: Objective,
     /// Whether predictions are corrected by observed runs.
     pub learning: bool,
@@ -27,6 +28,13 @@ pub struct Group {
     pub result_cache: bool,
     /// Where its statements run, which is what gives them their priority.
     pub cpu: Handle,
+}
+
+/// The engine that gets a group's statements as they are written.
+pub struct Dialect {
+    pub engine: NamedEngine,
+    /// Within strings.
+    pub has_backslash_escapes: bool,
 }
 
 impl Group {

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use datafusion::common::tree_node::Transformed;
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Column, ScalarValue};
 use datafusion::error::DataFusionError;
 use datafusion::logical_expr::{Expr, LogicalPlan, Projection, lit};
@@ -13,6 +13,7 @@ use icepilot_types::{QueryError, Type};
 use serde::Deserialize;
 
 use super::{Guards, Refusal};
+use crate::Estimate;
 
 /// The one that reveals less comes last.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, strum::Display)]
@@ -34,7 +35,7 @@ pub struct MaskRule {
 }
 
 impl MaskRule {
-    pub(super) fn covers(&self, table: &TableName) -> bool {
+    pub fn covers(&self, table: &TableName) -> bool {
         self.table.to_string().eq_ignore_ascii_case(&table.to_string())
     }
 }
@@ -71,6 +72,25 @@ pub(super) fn apply(
         _ => Ok(Transformed::no(node)),
     });
     Ok((plan.map_err(|error| from_datafusion(&error))?.data, masked))
+}
+
+/// Puts NULL for each hash that the result can't depend on, so that an engine is given the key only where it needs it.
+pub(super) fn drop_unread_hashes(plan: LogicalPlan, estimate: &Estimate) -> Result<LogicalPlan, DataFusionError> {
+    let is_read = |column: &Column| {
+        let alias = column.relation.as_ref().map(|relation| relation.table());
+        let scans = estimate.scans.iter().filter(|estimate| alias.is_none_or(|alias| estimate.alias == alias));
+        scans.flat_map(|estimate| &estimate.scan.columns).any(|read| read.name == column.name)
+    };
+    let replace = |expr: Expr| {
+        if let Expr::ScalarFunction(function) = &expr
+            && let Some(Call { function: Function::Hash(_), result, .. }) = Call::of(&function.func)
+            && matches!(&function.args[..], [Expr::Column(column)] if !is_read(column))
+        {
+            return Ok(Transformed::yes(lit(ScalarValue::try_from(result.to_arrow())?)));
+        }
+        Ok(Transformed::no(expr))
+    };
+    Ok(plan.transform_up_with_subqueries(|node| node.map_expressions(|expr| expr.transform(replace)))?.data)
 }
 
 /// By the columns' current names.

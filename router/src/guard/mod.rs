@@ -80,10 +80,13 @@ impl Guards {
     /// A query over its cost limit gets no further than manifests, and is refused by [`Guarded::admit`].
     pub async fn apply(&self, query: BoundQuery) -> Result<Guarded, QueryError> {
         let BoundQuery { plan, columns, sources, is_volatile, .. } = query;
-        let (plan, masked) = mask::apply(self, plan, &sources)?;
+        let (mut plan, masked) = mask::apply(self, plan, &sources)?;
         let optimized = estimate::optimize(plan.clone()).map_err(|cause| cause.find_root().message().into_owned());
         let estimate = Estimate::of(optimized.as_ref().unwrap_or(&plan), &sources);
         let mut estimate = estimate.map_err(|error| from_datafusion(&error))?;
+        if masked.iter().any(|(_, mask)| *mask == Mask::Hash) {
+            plan = mask::drop_unread_hashes(plan, &estimate).map_err(|error| from_datafusion(&error))?;
+        }
         let refusal = self.check_cost(&estimate).err();
         if refusal.is_none() {
             estimate.prune_row_groups().await.map_err(|error| from_lake(&error))?;

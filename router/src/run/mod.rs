@@ -1,6 +1,7 @@
 //! Carries out a decision. Until a query has given a row, an engine's own failure moves it to the next engine.
 
 mod attempt;
+mod native;
 #[cfg(test)]
 mod tests;
 
@@ -9,7 +10,7 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use futures::{StreamExt, stream};
 use icepilot_lake::BytesRead;
-use icepilot_types::QueryError;
+use icepilot_types::{QueryError, SqlState};
 use metrics::counter;
 use parking_lot::Mutex;
 
@@ -94,10 +95,15 @@ impl Run {
                     self.has_given_rows = true;
                     return Ok(batch);
                 }
-                Err(error) if Fault::of(&error).is_some() => self.fail_over(error)?,
+                Err(error) if Fault::of(&error).is_some() || self.was_declined(&error) => self.fail_over(error)?,
                 Err(error) => return Err(error),
             }
         }
+    }
+
+    /// A cluster finds some values that it can't treat faithfully only as it meets them.
+    fn was_declined(&self, error: &QueryError) -> bool {
+        self.attempt.engine().is_cluster && error.state == SqlState::FeatureNotSupported
     }
 
     fn fail_over(&mut self, error: QueryError) -> Result<(), QueryError> {

@@ -6,7 +6,6 @@ use arrow::array::Int32Array;
 use async_trait::async_trait;
 use datafusion::logical_expr::LogicalPlanBuilder;
 use icepilot_sql::{BoundQuery, HashKey};
-use icepilot_types::SqlState;
 
 use super::*;
 use crate::{Circuit, Engine, Guarded, Guards, Ineligible, NamedEngine, Objective, Profile};
@@ -62,7 +61,14 @@ async fn outcome(engines: &[NamedEngine]) -> String {
     let hash_key = HashKey::derive(b"key");
     let guards = Guards { group: "default".into(), read_only: false, max_scan_bytes: None, masks: vec![], hash_key };
     let query = guards
-        .apply(BoundQuery { plan, columns, parameters: vec![], sources: HashMap::new(), is_volatile: false })
+        .apply(BoundQuery {
+            plan,
+            columns,
+            parameters: vec![],
+            sources: HashMap::new(),
+            is_volatile: false,
+            assignments: Vec::new(),
+        })
         .await
         .unwrap();
     let objective = Objective::Latency;

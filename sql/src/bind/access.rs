@@ -88,6 +88,10 @@ impl<'a> Binder<'a> {
             Type::Array(element) => {
                 Ok(Typed::call(Function::Element, [value, self.cast(index, &Type::Int4)?], *element))
             }
+            Type::Catalog(ty) if ty.is_vector() => {
+                let position = [self.cast(index, &Type::Int4)?, Typed::integer(1)];
+                self.subscript(value.ordinary(), Typed::call(Function::Add, position, Type::Int4))
+            }
             Type::Map(key, result) => {
                 let index = self.resolve(index, &key)?;
                 let index = narrowed(&index, &key, self.context.zone).unwrap_or(index);

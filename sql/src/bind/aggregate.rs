@@ -180,6 +180,7 @@ impl<'a> Binder<'a> {
             Some((value, rest)) if rest.len() == usize::from(name == "string_agg") => (value.clone(), rest),
             _ => return Ok(None),
         };
+        let value = if name == "string_agg" { value.ordinary() } else { value };
         let ty = value.ty.clone();
         // The function, the type that it takes and the type that it gives.
         let (function, input, result) = match (name, &ty) {

@@ -50,13 +50,23 @@ impl Binder<'_> {
                 let ty = operands[0].ty.clone();
                 Typed::call(Function::Array(F::Remove), operands, ty)
             }
-            ("array_upper", [_, _]) => self.function("array_length", arguments.to_vec())?,
-            ("array_lower", [_, _]) => {
-                let is_filled = self.function("array_length", arguments.to_vec())?.expr.is_not_null();
-                Typed::case([(is_filled, Typed::integer(1))], Typed::null(Type::Int4)?)
-            }
+
             _ => return Ok(None),
         }))
+    }
+
+    /// `array_lower` or `array_upper`, of an array whose subscripts start at `first`.
+    pub(super) fn array_bound(&mut self, name: &str, first: i32, arguments: Vec<Typed>) -> Result<Typed> {
+        let length = self.function("array_length", arguments)?;
+        Ok(match name {
+            "array_lower" if length.is_null() => length,
+            "array_lower" if length.literal().is_some() => Typed::integer(first),
+            "array_lower" => {
+                Typed::case([(length.expr.is_not_null(), Typed::integer(first))], Typed::null(Type::Int4)?)
+            }
+            _ if first == 1 => length,
+            _ => Typed::call(Function::Add, [length, Typed::integer(first - 1)], Type::Int4),
+        })
     }
 
     /// `||` with an array on either side.

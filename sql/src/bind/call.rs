@@ -5,11 +5,13 @@ use icepilot_types::{QueryError, SqlState, Type};
 use sqlparser::ast;
 
 use super::calendar::INTERVAL_PARTS;
+use super::catalog::type_of_value;
 use super::construct::Constructor;
 use super::names::Target;
 use super::scope::Clause;
 use super::typed::Typed;
 use super::{Binder, Result, aggregate};
+use crate::catalog::PG_CATALOG;
 use crate::error::unsupported;
 use crate::parse::{folded, name_parts};
 use crate::{Call, Function, PatternFunction, VolatileFunction};
@@ -50,11 +52,7 @@ fn signature(name: &str, arity: usize) -> Option<(Function, &'static [Type], Typ
 
 impl<'a> Binder<'a> {
     pub(super) fn call(&mut self, call: &'a ast::Function, clause: &mut Clause<'_, 'a>) -> Result<Typed> {
-        let name = match &name_parts(&call.name)[..] {
-            [name] => name.clone(),
-            [schema, name] if schema == "pg_catalog" => name.clone(),
-            parts => return Err(no_function(&parts.join("."), &[])),
-        };
+        let name = function_name(&call.name);
         if call.null_treatment.is_some()
             || !call.within_group.is_empty() && !aggregate::is_aggregate(&name)
             || call.parameters != ast::FunctionArguments::None
@@ -162,10 +160,22 @@ impl<'a> Binder<'a> {
         self.function(name, arguments)
     }
 
-    pub(super) fn function(&mut self, name: &str, mut arguments: Vec<Typed>) -> Result<Typed> {
+    pub(super) fn function(&mut self, name: &str, arguments: Vec<Typed>) -> Result<Typed> {
         let missing = no_function(name, &arguments);
+        match (name, &arguments[..]) {
+            ("pg_typeof", [value]) => return Ok(type_of_value(value)),
+            ("array_lower" | "array_upper", [array, _]) => {
+                return self.array_bound(name, array.lower_bound(), arguments);
+            }
+            _ => {}
+        }
+        let mut arguments: Vec<_> = arguments.into_iter().map(Typed::ordinary).collect();
         if matches!((name, arguments.len()), ("btrim" | "ltrim" | "rtrim", 1) | ("lpad" | "rpad", 2)) {
             arguments.push(Typed::text(" "));
+        }
+        if let ("left" | "right", [_, count]) = (name, &mut arguments[..]) {
+            // The kernel takes a `bigint`, but a parameter here is an `integer`.
+            *count = self.resolve(count.clone(), &Type::Int4)?;
         }
         let result = match signature(name, arguments.len()) {
             Some((Function::Length | Function::OctetLength, ..)) if arguments[0].ty == Type::Bytea => {
@@ -182,9 +192,11 @@ impl<'a> Binder<'a> {
     fn of_family(&mut self, name: &str, arguments: &[Typed]) -> Result<Option<Typed>> {
         let families = [
             Self::array_function,
+            Self::catalog_function,
             Self::json_function,
             Self::math_function,
             Self::pattern_function,
+            Self::setting_function,
             Self::text_function,
             Self::time_function,
         ];
@@ -272,7 +284,7 @@ impl<'a> Binder<'a> {
                 Typed::call(Function::Cardinality, arguments, Type::Int4)
             }
             ("array_length", [array @ Typed { ty: Type::Array(_), .. }, dimension])
-                if dimension.as_integer() == Some(1) =>
+                if self.constant_or(dimension.clone(), Typed::integer(1))?.as_integer() == Some(1) =>
             {
                 self.function(
                     "nullif",
@@ -375,6 +387,14 @@ impl<'a> Arguments<'a> {
             _ => return Err(unsupported(call)),
         }
         Ok(arguments)
+    }
+}
+
+/// With its schema, unless that is `pg_catalog`.
+pub(super) fn function_name(name: &ast::ObjectName) -> String {
+    match &name_parts(name)[..] {
+        [schema, name] if schema == PG_CATALOG => name.clone(),
+        parts => parts.join("."),
     }
 }
 

@@ -6,6 +6,7 @@ use datafusion::logical_expr::{Expr, cast};
 use icepilot_types::{Numeric, QueryError, SqlState, Type, Zone, member_pairs, parse_text};
 
 use super::calendar::since_midnight;
+use super::catalog_type::{self, is_of_catalog};
 use super::names::Target;
 use super::typed::Typed;
 use super::{Binder, Result};
@@ -37,6 +38,7 @@ impl Binder<'_> {
         let zone = self.context.zone;
         match (&value.ty, to) {
             (from, _) if from == to => Ok(value),
+            (from, _) if is_of_catalog(from) || is_of_catalog(to) => self.cast_of_catalog(value, to),
             (Type::Timestamptz, Type::Timestamp | Type::Date | Type::Time) => self.cast(to_local(value, zone), to),
             (Type::Timestamp | Type::Date, Type::Timestamptz) => Ok(to_utc(self.cast(value, &Type::Timestamp)?, zone)),
             (Type::Time, Type::Interval) => Ok(since_midnight(value)),
@@ -105,6 +107,7 @@ impl Binder<'_> {
             slot.map(|slot| slot.get_or_insert_with(|| ty.clone()));
         }
         match value.as_text() {
+            Some(text) if is_of_catalog(ty) => self.cast(Typed::text(text), ty),
             Some(text) => {
                 let value = Typed::constant(&parse_text(text, ty, self.context.zone)?)?;
                 Ok(if ty.is_document() { Typed::new(value.expr, ty.clone()) } else { value })
@@ -267,7 +270,9 @@ fn rank(ty: &Type) -> Option<(char, u8)> {
 }
 
 fn is_implicit(from: &Type, to: &Type) -> bool {
-    from == to || rank(from).zip(rank(to)).is_some_and(|(from, to)| from.0 == to.0 && from.1 <= to.1)
+    from == to
+        || catalog_type::converts(from, to)
+        || rank(from).zip(rank(to)).is_some_and(|(from, to)| from.0 == to.0 && from.1 <= to.1)
 }
 
 pub(super) fn wider(a: &Type, b: &Type) -> Option<Type> {
@@ -275,6 +280,7 @@ pub(super) fn wider(a: &Type, b: &Type) -> Option<Type> {
         (Type::Numeric(_), _) | (_, Type::Numeric(_)) if let Some((a, b)) = numeric_of(a).zip(numeric_of(b)) => {
             Some(Type::Numeric(Numeric::with_digits(a.digits().max(b.digits()), a.scale.max(b.scale))))
         }
+        (Type::Catalog(_), _) | (_, Type::Catalog(_)) if a != b => catalog_type::meeting(a, b),
         _ if is_implicit(a, b) => Some(b.clone()),
         _ => is_implicit(b, a).then(|| a.clone()),
     }

@@ -152,7 +152,7 @@ fn parameters_in(operands: &[Typed]) -> Vec<usize> {
     operands.iter().flat_map(parameters).collect()
 }
 
-fn empty_array(element: &Type) -> Result<Typed> {
+pub(super) fn empty_array(element: &Type) -> Result<Typed> {
     Typed::constant(&list_array([Some(0)].into_iter(), new_empty_array(&element.to_arrow()))?)
 }
 

@@ -12,13 +12,20 @@ use super::scope::Clause;
 use super::typed::Typed;
 use super::{Binder, Result, names};
 use crate::Function;
+use crate::error::{near, unsupported};
 use crate::parse::folded;
 
 impl<'a> Binder<'a> {
     pub(super) fn expr(&mut self, expr: &'a ast::Expr, clause: &mut Clause<'_, 'a>) -> Result<Typed> {
-        self.nested(|binder| match binder.predicate(expr, clause)? {
+        let bound = self.nested(|binder| match binder.predicate(expr, clause)? {
             Some(predicate) => Ok(Typed::boolean(predicate)),
             None => binder.value(expr, clause),
+        });
+        bound.map_err(|error| match expr {
+            ast::Expr::Identifier(name) => near(error, Some(name)),
+            ast::Expr::CompoundIdentifier(parts) => near(error, parts.first()),
+            ast::Expr::Function(call) => near(error, names::first_part(&call.name)),
+            _ => error,
         })
     }
 
@@ -100,9 +107,7 @@ impl<'a> Binder<'a> {
                 let elements = self.exprs(&array.elem, clause)?;
                 self.construct(Constructor::Array, elements)
             }
-            E::Collate { expr, collation } if matches!(&*collation.to_string(), "\"C\"" | "\"POSIX\"") => {
-                self.expr(expr, clause)
-            }
+            E::Collate { collation, .. } => Err(unsupported(format_args!("collation {collation}"))),
             E::Function(call) => self.call(call, clause),
             other => self.special_call(other, clause),
         }

@@ -78,20 +78,19 @@ pub(super) fn forget_keys(input: LogicalPlan) -> Result<LogicalPlan> {
     plan::project(input, fields)
 }
 
-/// Makes fields of the conditions among a window's keys. The planner can't tell that it has sorted by some of them.
-pub(super) fn conditions_below(input: LogicalPlan, window: &mut Computed) -> Result<LogicalPlan> {
+/// Makes fields of a window's computed keys. The planner can't tell that it has sorted by some of them.
+pub(super) fn keys_below(input: LogicalPlan, window: &mut Computed) -> Result<LogicalPlan> {
     let Expr::WindowFunction(call) = &mut window.expr else { return Ok(input) };
-    let is_condition = |expr: &Expr| matches!(expr, Expr::BinaryExpr(binary) if binary.op.is_logic_operator() || binary.op.negate().is_some());
     let keys = call.params.partition_by.iter_mut().chain(call.params.order_by.iter_mut().map(|key| &mut key.expr));
-    let mut conditions = Vec::new();
-    for key in keys.filter(|key| contains(key, is_condition)) {
-        let name = format!("{}_key{}", window.field, conditions.len());
-        conditions.push(Computed { expr: std::mem::replace(key, field(&name)), field: name });
+    let mut computed = Vec::new();
+    for key in keys.filter(|key| !matches!(key, Expr::Column(_) | Expr::Literal(..))) {
+        let name = format!("{}_key{}", window.field, computed.len());
+        computed.push(Computed { expr: std::mem::replace(key, field(&name)), field: name });
     }
-    if conditions.is_empty() {
+    if computed.is_empty() {
         return Ok(input);
     }
-    let fields = [plan::fields(&input), conditions].concat();
+    let fields = [plan::fields(&input), computed].concat();
     plan::project(input, fields)
 }
 

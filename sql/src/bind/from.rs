@@ -3,15 +3,16 @@
 use std::rc::Rc;
 
 use datafusion::logical_expr::{Expr, JoinType, LogicalPlan, LogicalPlanBuilder, Operator, lit};
-use icepilot_types::SqlState;
+use icepilot_types::{QueryError, SqlState};
 use sqlparser::ast;
 
+use super::names::first_part;
 use super::scope::{Clause, Relation, Scope, ScopeColumn};
 use super::set_returning::TableFunction;
 use super::typed::{Typed, balanced};
 use super::{Binder, Result, decorrelate, fence, plan};
 use crate::Function;
-use crate::error::{ForClient, unsupported};
+use crate::error::{ForClient, near, unsupported};
 use crate::parse::{folded, name_parts};
 
 pub(super) type Input = (LogicalPlan, Scope);
@@ -60,7 +61,7 @@ impl<'a> Binder<'a> {
             Factor::Table { name, alias, version, args: None, sample: None, with_hints, partitions, .. }
                 if with_hints.is_empty() && partitions.is_empty() =>
             {
-                (self.named(&name_parts(name), version.as_ref())?, alias)
+                (self.named(name, version.as_ref())?, alias)
             }
             Factor::Derived { lateral: true, subquery, alias, sample: None } => {
                 (input(&[], self.seeing(before, |binder| binder.query(subquery))?), alias)
@@ -86,13 +87,15 @@ impl<'a> Binder<'a> {
         bound
     }
 
-    fn named(&mut self, parts: &[String], version: Option<&'a ast::TableVersion>) -> Result<Input> {
+    fn named(&mut self, written: &ast::ObjectName, version: Option<&'a ast::TableVersion>) -> Result<Input> {
+        let parts = &name_parts(written)[..];
         if let ([name], None) = (parts, version)
             && let Some(relation) = self.with_query(name)
         {
             return Ok(input(parts, relation?));
         }
-        self.table(parts, version)
+        // A place in a view's text is none in the statement.
+        self.table(parts, version).map_err(|error| near(QueryError { location: None, ..error }, first_part(written)))
     }
 
     pub(super) fn join(

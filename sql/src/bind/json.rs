@@ -100,6 +100,9 @@ impl Binder<'_> {
     fn as_json(&mut self, value: &Typed) -> Result<Typed> {
         match self.resolve(value.clone(), &Type::Text)? {
             value if value.ty.is_document() => self.cast(value, &Type::Json),
+            value if matches!(value.ty, Type::Catalog(_)) => {
+                self.cast(value, &Type::Text).and_then(|it| self.as_json(&it))
+            }
             value => {
                 Ok(Typed::call(Function::Json(JsonFunction::From(self.context.zone.clone())), [value], Type::Json))
             }

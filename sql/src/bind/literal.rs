@@ -67,7 +67,8 @@ impl Binder<'_> {
             .ok_or_else(missing)?;
         let Some(values) = self.parameter_values else {
             return match self.parameter_types.get(index).ok_or_else(missing)? {
-                Some(ty) => Typed::null(ty.clone()),
+                // As its value will be.
+                Some(ty) => Typed::null(ty.stored()),
                 None => Ok(Typed::unknown(Expr::Placeholder(Placeholder::new_with_field(index.to_string(), None)))),
             };
         };

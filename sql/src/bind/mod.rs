@@ -14,6 +14,8 @@ mod aggregate;
 mod array;
 mod calendar;
 mod call;
+mod catalog;
+mod catalog_type;
 mod coerce;
 mod compare;
 mod construct;
@@ -40,10 +42,12 @@ mod scope;
 mod select;
 mod set_operation;
 mod set_returning;
+mod setting;
 mod subquery;
 mod table;
 mod text;
 mod typed;
+pub(crate) mod view;
 mod window;
 mod with;
 pub(crate) mod write;
@@ -62,11 +66,13 @@ use icepilot_types::{QueryError, SqlState, Type, Zone};
 use sqlparser::ast;
 
 use crate::error::unsupported;
-use crate::parse::{Syntax, metadata_table};
-use crate::{Query, SearchPath};
+use crate::parse::Syntax;
+use crate::{Control, Query, SearchPath};
 pub use call::POSTGRES_VERSION;
 use scope::{Clause, Scope};
-pub use table::no_such_table;
+pub use setting::Settings;
+pub use table::{Named, no_such_table, versions};
+use view::StoredView;
 use with::WithQuery;
 
 const MAX_DEPTH: usize = 400;
@@ -78,11 +84,13 @@ type Result<T> = std::result::Result<T, QueryError>;
 
 /// All that a query's meaning depends on, beside its text and parameters.
 pub struct Context<'a> {
-    pub tables: &'a HashMap<TableName, Source>,
+    pub tables: &'a HashMap<TableName, Named>,
     /// The past versions that [`versions`] asked for.
     pub versions: &'a HashMap<(TableName, AsOf), Arc<Table>>,
     pub search_path: SearchPath<'a>,
+    pub directory: &'a crate::catalog::Lookup,
     pub user: &'a str,
+    pub settings: &'a dyn Settings,
     pub zone: &'a Zone,
     pub now: DateTime<Utc>,
 }
@@ -117,16 +125,8 @@ pub struct BoundQuery {
     pub sources: HashMap<String, Source>,
     /// Whether it reads the clock or draws random values, so that two runs can differ.
     pub is_volatile: bool,
-}
-
-/// The past versions that a query reads, to be loaded before it is bound.
-pub fn versions(query: &Query, context: &Context, parameters: Parameters) -> Result<Vec<(TableName, AsOf)>> {
-    let (mut binder, mut wanted) = (Binder::new(context, parameters, query.parameter_count), Vec::new());
-    for (name, clause) in &query.references.versions {
-        let found = binder.find(name).or_else(|| binder.find(&metadata_table(name)?.0));
-        wanted.extend(found.map(|(name, _)| name.clone()).zip(binder.as_of(clause)?));
-    }
-    Ok(wanted)
+    /// What its calls of `set_config` ask for, to be applied when it runs.
+    pub assignments: Vec<Control>,
 }
 
 pub fn bind(query: &Query, context: &Context, parameters: Parameters) -> Result<BoundQuery> {
@@ -136,6 +136,8 @@ pub fn bind(query: &Query, context: &Context, parameters: Parameters) -> Result<
         Syntax::Select(select) => binder.query(select)?,
         Syntax::Dml(dml) => binder.dml(dml)?,
     };
+    binder.check_assignments(&query.syntax)?;
+    let relation = binder.for_clients(relation)?;
     match relation.columns.len() {
         0 => return Err(unsupported("a result without columns")),
         1..=MAX_COLUMNS => {}
@@ -152,6 +154,7 @@ pub fn bind(query: &Query, context: &Context, parameters: Parameters) -> Result<
         parameters: binder.parameters(),
         sources: binder.sources,
         is_volatile: binder.is_volatile,
+        assignments: binder.assignments,
     })
 }
 
@@ -165,7 +168,10 @@ struct Binder<'a> {
     /// Of the queries around the subquery being bound, outermost first.
     outer_scopes: Vec<Scope>,
     with_queries: Vec<WithQuery<'a>>,
+    /// The views being bound, outermost first.
+    open_views: Vec<(&'a TableName, &'a StoredView)>,
     is_volatile: bool,
+    assignments: Vec<Control>,
     names_generated: usize,
     depth: usize,
     nodes: usize,
@@ -188,7 +194,9 @@ impl<'a> Binder<'a> {
             names_metadata_column: false,
             outer_scopes: Vec::new(),
             with_queries: Vec::new(),
+            open_views: Vec::new(),
             is_volatile: false,
+            assignments: Vec::new(),
             names_generated: 0,
             depth: 0,
             nodes: 0,

@@ -1,10 +1,11 @@
 //! PostgreSQL's names: for types, and for result columns without an alias.
 
-use icepilot_types::{Numeric, SqlState, Type};
+use icepilot_types::{CatalogType, Numeric, SqlState, Type};
 use sqlparser::ast::{self, ArrayElemTypeDef as Element, DataType as Name, ExactNumberInfo, TimezoneInfo};
 
 use super::Result;
 use super::construct::within_limits;
+use crate::catalog::{INFORMATION_SCHEMA, PG_CATALOG, builtin_type};
 use crate::error::unsupported;
 use crate::parse::{folded, name_parts};
 
@@ -32,7 +33,8 @@ impl Target {
 pub(crate) fn type_of(name: &Name) -> Result<Type> {
     match target(name)?.into_type() {
         ty if ty.is_document() => Err(unsupported(format_args!("storing type {ty}")).with_hint("Declare it as text.")),
-        ty => Ok(ty),
+        ty if ty.contains(&|ty| ty.is_oid() && *ty != Type::OID) => Err(unsupported(format_args!("storing type {ty}"))),
+        ty => Ok(ty.stored()),
     }
 }
 
@@ -71,10 +73,52 @@ pub(super) fn target(name: &Name) -> Result<Target> {
         },
         Name::Struct(members, _) => struct_type(members)?,
         Name::Map(key, value) => Type::map_of(type_of(key)?, type_of(value)?),
-        Name::Custom(alias, modifiers) if modifiers.is_empty() && name_parts(alias) == ["long"] => Type::Int8,
+        Name::Regclass => Type::Catalog(CatalogType::Regclass),
+        Name::Custom(written, modifiers) if let Some(target) = custom(&name_parts(written), modifiers) => {
+            return target;
+        }
         other => return Err(unsupported(format_args!("type {}", other.to_string().to_lowercase()))),
     };
     within_limits(ty).map(Target::Exactly)
+}
+
+/// A type that is written as a name, in quotes or with its schema, and not as a keyword.
+fn custom(parts: &[String], modifiers: &[String]) -> Option<Result<Target>> {
+    let name = match parts {
+        [name] => name.as_str(),
+        [schema, name] if schema == PG_CATALOG => name,
+        [schema, domain] if schema == INFORMATION_SCHEMA => match domain.as_str() {
+            "sql_identifier" => "name",
+            "character_data" | "yes_or_no" => "text",
+            "cardinal_number" => "int4",
+            _ => return None,
+        },
+        _ => return None,
+    };
+    let sizes: Vec<u64> = modifiers.iter().map(|size| size.parse().ok()).collect::<Option<_>>()?;
+    let (element, is_array) = name.strip_prefix('_').map_or((name, false), |element| (element, true));
+    let ty = match (name, &sizes[..]) {
+        ("numeric", []) => return Some(Ok(Target::AnyNumeric)),
+        ("numeric", &[precision]) => return Some(numeric(precision, 0).map(Target::Exactly)),
+        ("numeric", &[precision, scale]) => {
+            return Some(numeric(precision, scale.try_into().ok()?).map(Target::Exactly));
+        }
+        ("varchar", &[length]) => return Some(Ok(Target::Varchar { max_characters: length.try_into().ok()? })),
+        ("varchar", []) => Type::Text,
+        ("long", []) => Type::Int8,
+        (_, []) => Type::scalars().find(|ty| catalog_name(ty) == Some(element))?,
+        _ => return None,
+    };
+    Some(within_limits(if is_array { Type::array_of(ty) } else { ty }).map(Target::Exactly))
+}
+
+/// As in `pg_type`.
+fn catalog_name(ty: &Type) -> Option<&'static str> {
+    builtin_type(ty.oid()).map(|ty| ty.name.as_str())
+}
+
+pub(super) fn first_part(name: &ast::ObjectName) -> Option<&ast::Ident> {
+    name.0.first()?.as_ident()
 }
 
 fn struct_type(written: &[ast::StructField]) -> Result<Type> {
@@ -160,11 +204,8 @@ fn type_name(name: &Name) -> Option<String> {
         Name::Struct(..) => Some("struct".into()),
         Name::Map(..) => Some("map".into()),
         Name::Varchar(_) | Name::CharacterVarying(_) => Some("varchar".into()),
-        // The variants of `Type` are named as in `pg_type`.
-        _ => Some(match target(name).ok()? {
-            Target::Exactly(Type::Numeric(_)) | Target::AnyNumeric | Target::Varchar { .. } => "numeric".into(),
-            Target::Exactly(ty) => format!("{ty:?}").to_lowercase(),
-        }),
+        Name::Custom(written, _) if name_parts(written) != ["long"] => name_parts(written).pop(),
+        _ => catalog_name(&target(name).ok()?.into_type()).map(str::to_owned),
     }
 }
 

@@ -13,6 +13,7 @@ use crate::{ArrayFunction, Function, MathFunction, PatternFunction};
 impl Binder<'_> {
     pub(super) fn operator(&mut self, left: Typed, operator: &BinaryOperator, right: Typed) -> Result<Typed> {
         let missing = no_operator(left.type_name(), operator, right.type_name());
+        let (left, right) = (left.ordinary(), right.ordinary());
         let result = match operator {
             _ if is_of_json(&left, operator, &right) => self.json_operator(left, operator, right)?,
             BinaryOperator::Plus => self.calculate(Function::Add, left, right)?,

@@ -57,7 +57,7 @@ pub(super) fn aggregate(input: LogicalPlan, keys: Vec<Computed>, aggregates: Vec
 }
 
 pub(super) fn window(input: LogicalPlan, mut function: Computed) -> Result<LogicalPlan> {
-    let input = fence::conditions_below(input, &mut function)?;
+    let input = fence::keys_below(input, &mut function)?;
     Window::try_new(vec![function.aliased()], Arc::new(input)).for_client().map(LogicalPlan::Window)
 }
 

@@ -145,7 +145,7 @@ impl<'a> Binder<'a> {
         let elements = match bare(right) {
             ast::Expr::Array(array) => self.exprs(&array.elem, clause)?,
             _ => {
-                let array = self.expr(right, clause)?;
+                let array = self.expr(right, clause)?.ordinary();
                 let array = self.resolve(array, &Type::array_of(value.ty.clone()))?;
                 if is_membership {
                     return self.in_array(value, array).map(member);
@@ -189,7 +189,7 @@ pub(super) fn row_fields(expr: &ast::Expr) -> Option<Vec<&ast::Expr>> {
 /// The operands of `a AND b AND c`, found without recursing down the chain.
 fn chain<'a>(mut expr: &'a ast::Expr, operator: &BinaryOperator) -> Vec<&'a ast::Expr> {
     let mut operands = Vec::new();
-    while let ast::Expr::BinaryOp { left, op, right } = expr
+    while let ast::Expr::BinaryOp { left, op, right } = bare(expr)
         && op == operator
     {
         operands.push(right.as_ref());

@@ -2,25 +2,58 @@
 
 use std::sync::Arc;
 
+use arrow::array::RecordBatch;
 use chrono::DateTime;
 use datafusion::catalog::TableProvider;
 use datafusion::common::{Column, ScalarValue, TableReference};
 use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::{Expr, LogicalPlan, TableScan};
-use icepilot_lake::{AsOf, IcebergProvider, LakeError, TableName};
+use icepilot_lake::{AsOf, IcebergProvider, LakeError, Table, TableName};
 use icepilot_types::{QueryError, SqlState, Type};
 use sqlparser::ast;
 
 use super::from::Input;
 use super::scope::{Computed, Scope};
 use super::typed::Typed;
-use super::{Binder, Result, Source, plan};
+use super::{Binder, Context, Parameters, Result, Source, plan};
 use crate::error::{ForClient, unsupported};
 use crate::parse::metadata_table;
 use crate::parse::travel::Travel;
-use crate::{Function, from_lake};
+use crate::{Function, Query, StoredView, TemporaryTable, from_lake};
 
 const MAX_SCANS: usize = 1000;
+
+/// What a name was found to mean.
+#[derive(Clone)]
+pub enum Named {
+    Iceberg(Arc<Table>),
+    View(Arc<StoredView>),
+    Temporary {
+        table: Arc<TemporaryTable>,
+        rows: Vec<RecordBatch>,
+    },
+    /// `types` are those of its first columns, where Arrow's don't tell them.
+    System {
+        provider: Arc<dyn TableProvider>,
+        types: Vec<Type>,
+    },
+    /// The error is raised only if the name is used, and a `WITH` query may yet hide it.
+    Unusable(QueryError),
+}
+
+/// The past versions that a query and its views read, to be loaded before it is bound.
+pub fn versions(query: &Query, context: &Context, parameters: Parameters) -> Result<Vec<(TableName, AsOf)>> {
+    let mut binder = Binder::new(context, parameters, query.parameter_count);
+    let mut wanted = binder.versions(query)?;
+    for (name, named) in context.tables {
+        if let Named::View(view) = named {
+            binder.open_views = vec![(name, view.as_ref())];
+            // Its errors are raised when it is bound, if it ever is.
+            wanted.extend(binder.versions(&view.query).unwrap_or_default());
+        }
+    }
+    Ok(wanted)
+}
 
 pub fn no_such_table(name: &[String]) -> QueryError {
     let error = SqlState::UndefinedTable.error(format!("relation \"{}\" does not exist", name.join(".")));
@@ -31,11 +64,19 @@ impl<'a> Binder<'a> {
     pub(super) fn table(&mut self, name: &[String], version: Option<&'a ast::TableVersion>) -> Result<Input> {
         let inspected = || metadata_table(name).and_then(|(name, kind)| Some((self.find(&name)?, Some(kind))));
         let found = self.find(name).map(|found| (found, None)).or_else(inspected);
-        let ((found, source), kind) = found.ok_or_else(|| no_such_table(name))?;
-        let mut table = match source {
-            Source::Iceberg(table) => table.clone(),
-            _ if version.is_none() && kind.is_none() => return self.scan(found, source.clone()),
-            _ => return Err(unsupported("the history of a system table")),
+        let ((found, named), kind) = found.ok_or_else(|| no_such_table(name))?;
+        let is_present = version.is_none() && kind.is_none();
+        let mut table = match named {
+            Named::Iceberg(table) => table.clone(),
+            Named::Unusable(error) => return Err(error.clone()),
+            Named::View(view) if is_present => return self.view(found, view),
+            Named::View(_) => return Err(unsupported("the history of a view")),
+            Named::Temporary { table, rows } if is_present => return self.temporary(found, table, rows),
+            Named::Temporary { .. } => return Err(unsupported("the history of a temporary table")),
+            Named::System { provider, types } if is_present => {
+                return self.scan_as(found, Source::System(provider.clone()), types);
+            }
+            Named::System { .. } => return Err(unsupported("the history of a system table")),
         };
         if let Some(as_of) = version.map(|version| self.as_of(version)).transpose()?.flatten() {
             let past = self.context.versions.get(&(found.clone(), as_of));
@@ -52,9 +93,22 @@ impl<'a> Binder<'a> {
         }
     }
 
-    pub(super) fn find(&self, name: &[String]) -> Option<(&'a TableName, &'a Source)> {
+    pub(super) fn find(&self, name: &[String]) -> Option<(&'a TableName, &'a Named)> {
         let context = self.context;
-        context.search_path.candidates(name).iter().find_map(|name| context.tables.get_key_value(name))
+        let candidates = match self.open_views.last() {
+            Some((_, view)) => view.candidates(name),
+            None => context.search_path.candidates(name),
+        };
+        candidates.iter().find_map(|name| context.tables.get_key_value(name))
+    }
+
+    fn versions(&mut self, query: &'a Query) -> Result<Vec<(TableName, AsOf)>> {
+        let mut wanted = Vec::new();
+        for (name, clause) in &query.references.versions {
+            let found = self.find(name).or_else(|| self.find(&metadata_table(name)?.0));
+            wanted.extend(found.map(|(name, _)| name.clone()).zip(self.as_of(clause)?));
+        }
+        Ok(wanted)
     }
 
     /// `None` for a parameter that has no value yet, when the current version stands in.
@@ -78,6 +132,11 @@ impl<'a> Binder<'a> {
 
     /// The scope has a column for each of the table's, in order.
     pub(super) fn scan(&mut self, name: &TableName, source: Source) -> Result<Input> {
+        self.scan_as(name, source, &[])
+    }
+
+    /// `types` are those of its first columns, where Arrow's don't tell them.
+    pub(super) fn scan_as(&mut self, name: &TableName, source: Source, types: &[Type]) -> Result<Input> {
         if self.sources.len() == MAX_SCANS {
             return Err(SqlState::StatementTooComplex.error(format!("statement reads over {MAX_SCANS} tables")));
         }
@@ -87,9 +146,10 @@ impl<'a> Binder<'a> {
         };
         let alias = TableReference::bare(format!("t{}", self.sources.len()));
         let (mut fields, mut columns) = (Vec::new(), Vec::new());
-        for column in provider.schema().fields() {
+        for (position, column) in provider.schema().fields().iter().enumerate() {
             let field = self.generate_name();
-            let ty = Type::from_arrow(column.data_type()).ok_or_else(|| unsupported(column.data_type()));
+            let ty = types.get(position).cloned().or_else(|| Type::from_arrow(column.data_type()));
+            let ty = ty.ok_or_else(|| unsupported(column.data_type()));
             let mut expr = Expr::Column(Column::new(Some(alias.clone()), column.name()));
             if let Some(ty) = ty.as_ref().ok().filter(|ty| ty.to_arrow() != *column.data_type()) {
                 expr = Typed::call(Function::ToMicroseconds, [Typed::new(expr, ty.clone())], ty.clone()).expr;

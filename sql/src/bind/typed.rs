@@ -60,13 +60,17 @@ impl Typed {
 
     /// A call that fails on constants stays in the plan: it may be in a branch that no row takes.
     pub fn call(function: Function, arguments: impl IntoIterator<Item = Typed>, result: Type) -> Self {
-        let (arguments, types): (Vec<_>, Vec<_>) = arguments.into_iter().map(|typed| (typed.expr, typed.ty)).unzip();
-        let call = Call::new(function, types, result.clone());
-        let constants = arguments.iter().map(|argument| Some(ColumnarValue::Scalar(argument.as_literal()?.clone())));
-        match constants.collect::<Option<Vec<_>>>().map(|constants| call.evaluate(&constants, 1)) {
-            Some(Ok(ColumnarValue::Scalar(value))) => Self::new(lit(value), result),
+        let (call, arguments) = call_of(function, arguments, &result);
+        match computed(&call, &arguments) {
+            Some(Ok(value)) => Self::new(value, result),
             _ => Self::new(call.with(arguments), result),
         }
+    }
+
+    /// A call that fails at once if it fails on constants.
+    pub fn checked_call(function: Function, arguments: impl IntoIterator<Item = Typed>, result: Type) -> Result<Self> {
+        let (call, arguments) = call_of(function, arguments, &result);
+        Ok(Self::new(computed(&call, &arguments).unwrap_or_else(|| Ok(call.with(arguments)))?, result))
     }
 
     /// Every result already has the type of `otherwise`.
@@ -107,6 +111,21 @@ impl Typed {
 
     pub fn type_name(&self) -> String {
         if self.unknown { "unknown".into() } else { self.ty.to_string() }
+    }
+}
+
+fn call_of(function: Function, arguments: impl IntoIterator<Item = Typed>, result: &Type) -> (Call, Vec<Expr>) {
+    let (arguments, types) = arguments.into_iter().map(|typed| (typed.expr, typed.ty.stored())).unzip();
+    (Call::new(function, types, result.stored()), arguments)
+}
+
+/// `None` unless the arguments are constants.
+fn computed(call: &Call, arguments: &[Expr]) -> Option<Result<Expr>> {
+    let constants = arguments.iter().map(|argument| Some(ColumnarValue::Scalar(argument.as_literal()?.clone())));
+    match call.evaluate(&constants.collect::<Option<Vec<_>>>()?, 1) {
+        Ok(ColumnarValue::Scalar(value)) => Some(Ok(lit(value))),
+        Ok(ColumnarValue::Array(_)) => None,
+        Err(error) => Some(Err(error)),
     }
 }
 

@@ -44,6 +44,20 @@ pub(super) fn is_working_table(scan: &TableScan) -> bool {
     scan.table_name.table().starts_with(WORKING_TABLE_PREFIX)
 }
 
+/// Gives the `stored` fields the names `fields`.
+pub(super) fn scan_working_table(
+    name: &str,
+    stored: &[(String, Type)],
+    fields: impl Iterator<Item = String>,
+) -> Result<LogicalPlan> {
+    let schema = Schema::new(stored.iter().map(|(name, ty)| Field::new(name, ty.to_arrow(), true)).collect::<Vec<_>>());
+    let (provider, alias) = (CteWorkTable::new(name, Arc::new(schema)), TableReference::bare(name));
+    let read = stored.iter().map(|(name, _)| Expr::Column(Column::new(Some(alias.clone()), name)));
+    let fields: Vec<_> = read.zip(fields).map(|(expr, field)| Computed { expr, field }).collect();
+    let scan = TableScan::try_new(alias, provider_as_source(Arc::new(provider)), None, Vec::new(), None);
+    plan::project(LogicalPlan::TableScan(scan.for_client()?), fields)
+}
+
 impl<'a> Binder<'a> {
     pub(super) fn define(&mut self, with: &'a [ast::Cte], is_recursive: bool) -> Result<()> {
         let mut names = HashSet::new();
@@ -153,17 +167,11 @@ impl<'a> Binder<'a> {
     }
 
     fn read_working_table(&mut self, table: &WorkingTable) -> Result<Relation> {
-        let stored = table.columns.iter().map(|column| Field::new(&column.field, column.ty.to_arrow(), true));
-        let provider = CteWorkTable::new(&table.name, Arc::new(Schema::new(stored.collect::<Vec<_>>())));
-        let alias = TableReference::bare(table.name.clone());
-        let (mut columns, mut fields) = (table.columns.clone(), Vec::new());
-        for column in &mut columns {
-            let stored = std::mem::replace(&mut column.field, self.generate_name());
-            let expr = Expr::Column(Column::new(Some(alias.clone()), stored));
-            fields.push(Computed { expr, field: column.field.clone() });
-        }
-        let scan = TableScan::try_new(alias, provider_as_source(Arc::new(provider)), None, Vec::new(), None);
-        Ok(Relation { plan: plan::project(LogicalPlan::TableScan(scan.for_client()?), fields)?, columns })
+        let stored: Vec<_> = table.columns.iter().map(|column| (column.field.clone(), column.ty.clone())).collect();
+        let mut columns = table.columns.clone();
+        columns.iter_mut().for_each(|column| column.field = self.generate_name());
+        let fields = columns.iter().map(|column| column.field.clone());
+        Ok(Relation { plan: scan_working_table(&table.name, &stored, fields)?, columns })
     }
 
     /// One side of the union, with the fields and types of the working table.

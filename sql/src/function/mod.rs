@@ -5,11 +5,13 @@
 
 mod aggregate;
 mod array;
+mod catalog;
 mod convert;
 mod datetime;
 mod format;
 mod hash;
 mod json;
+mod keywords;
 mod math;
 mod nested;
 mod number;
@@ -37,11 +39,14 @@ use icepilot_types::{QueryError, Type, Zone, struct_array};
 use crate::error::ForClient;
 pub(crate) use aggregate::mended;
 pub use array::ArrayFunction;
+pub(crate) use catalog::Viewer;
+pub use catalog::{CatalogCall, CatalogFunction, Object};
 pub(crate) use convert::convert;
 pub use datetime::DateField;
 pub use format::FormatFunction;
 pub use hash::HashKey;
 pub use json::JsonFunction;
+pub(crate) use keywords::{Keyword, keywords};
 pub use math::MathFunction;
 pub use pattern::{Pattern, PatternFunction};
 pub use strings::TextFunction;
@@ -139,6 +144,7 @@ pub enum Function {
     IsElement,
 
     Array(ArrayFunction),
+    Catalog(CatalogCall),
     Format(FormatFunction),
     Json(JsonFunction),
     Math(MathFunction),
@@ -179,6 +185,10 @@ impl Call {
         match &self.function {
             F::Convert(_) => matches!(self.parameters[0], Type::Text | Type::Jsonb),
             F::Sqrt | F::Ln | F::Log | F::MakeDate => true,
+            F::Catalog(call) => matches!(
+                call.function,
+                CatalogFunction::Read(_) | CatalogFunction::Find { .. } | CatalogFunction::HasPrivilege(_)
+            ),
             F::Format(function) => matches!(function, FormatFunction::Parse(_)),
             F::Json(function) => *function == JsonFunction::ArrayLength,
             F::Math(function) => {
@@ -251,6 +261,7 @@ impl Call {
             F::Cardinality => nested::cardinality(&arrays()?[0]),
             F::IsElement => nested::is_element(&arrays()?)?,
             F::Array(function) => array::evaluate(*function, &arrays()?)?,
+            F::Catalog(function) => function.evaluate(self, &arrays()?)?,
             F::Format(function) => format::evaluate(function, self, &arrays()?)?,
             F::Json(function) => json::evaluate(function, self, &arrays()?)?,
             F::Math(function) => math::evaluate(*function, self, &arrays()?)?,

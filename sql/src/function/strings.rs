@@ -9,21 +9,10 @@ use base64::engine::general_purpose::STANDARD;
 use icepilot_types::{QueryError, SqlState, Type, Zone, parse_text};
 
 use super::Call;
+use super::keywords::needs_quotes;
 use super::rows::{Row, Rows, Value, Values, check_growth};
 use crate::error::unsupported;
 
-/// The keywords of PostgreSQL 15 that can't name everything.
-const QUOTED_KEYWORDS: &str = "all analyse analyze and any array as asc asymmetric authorization between bigint binary \
-    bit boolean both case cast char character check coalesce collate collation column concurrently constraint create \
-    cross current_catalog current_date current_role current_schema current_time current_timestamp current_user dec \
-    decimal default deferrable desc distinct do else end except exists extract false fetch float for foreign freeze \
-    from full grant greatest group grouping having ilike in initially inner inout int integer intersect interval into \
-    is isnull join lateral leading least left like limit localtime localtimestamp national natural nchar none \
-    normalize not notnull null nullif numeric offset on only or order out outer overlaps overlay placing position \
-    precision primary real references returning right row select session_user setof similar smallint some substring \
-    symmetric table tablesample then time timestamp to trailing treat trim true union unique user using values \
-    varchar variadic verbose when where window with xmlattributes xmlconcat xmlelement xmlexists xmlforest \
-    xmlnamespaces xmlparse xmlpi xmlroot xmlserialize xmltable";
 const BASE64_LINE_BYTES: usize = 57;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -142,10 +131,10 @@ fn format(template: &str, values: &[Option<&str>]) -> Value<String> {
     Ok(Some(text + rest))
 }
 
-fn quote_ident(name: &str) -> String {
+pub(crate) fn quote_ident(name: &str) -> String {
     let is_plain = name.starts_with(|first| matches!(first, 'a'..='z' | '_'))
         && name.chars().all(|character| matches!(character, 'a'..='z' | '0'..='9' | '_'))
-        && QUOTED_KEYWORDS.split(' ').all(|keyword| keyword != name);
+        && !needs_quotes(name);
     if is_plain { name.into() } else { format!("\"{}\"", name.replace('"', "\"\"")) }
 }
 

@@ -4,9 +4,9 @@ use std::any::TypeId;
 
 use sqlparser::ast::{Expr, UnaryOperator};
 use sqlparser::dialect::{Dialect, PostgreSqlDialect, Precedence};
-use sqlparser::keywords::Keyword;
+use sqlparser::keywords::{Keyword, RESERVED_FOR_TABLE_ALIAS};
 use sqlparser::parser::{Parser, ParserError};
-use sqlparser::tokenizer::Token;
+use sqlparser::tokenizer::{Token, TokenWithSpan};
 
 use super::Placeholders;
 
@@ -18,6 +18,8 @@ pub(super) struct Postgres {
 }
 
 const BASE: PostgreSqlDialect = PostgreSqlDialect {};
+/// Stands before an operator that was written with `OPERATOR()`, to give it the precedence that all those have.
+const OPERATOR_MARK: &str = "OPERATOR";
 
 macro_rules! as_in_base {
     ($($method:ident($($argument:ident: $kind:ty),*) -> $result:ty;)*) => {
@@ -42,6 +44,10 @@ impl Dialect for Postgres {
 
     /// The base dialect takes all of `b AND c` as the right side of `a IS DISTINCT FROM b AND c`.
     fn parse_infix(&self, parser: &mut Parser, left: &Expr, precedence: u8) -> Option<Result<Expr, ParserError>> {
+        if matches!(&parser.peek_token_ref().token, Token::CustomBinaryOperator(mark) if mark == OPERATOR_MARK) {
+            parser.advance_token();
+            return None;
+        }
         let node = if parser.parse_keywords(&[Keyword::IS, Keyword::DISTINCT, Keyword::FROM]) {
             Expr::IsDistinctFrom
         } else if parser.parse_keywords(&[Keyword::IS, Keyword::NOT, Keyword::DISTINCT, Keyword::FROM]) {
@@ -59,6 +65,14 @@ impl Dialect for Postgres {
 
     fn is_custom_operator_part(&self, character: char) -> bool {
         BASE.is_custom_operator_part(character) && (character != '?' || self.placeholders == Placeholders::Numbered)
+    }
+
+    fn is_select_item_alias(&self, explicit: bool, keyword: &Keyword, parser: &mut Parser) -> bool {
+        BASE.is_select_item_alias(explicit, keyword, parser) || is_plain_alias(keyword, parser)
+    }
+
+    fn is_table_factor_alias(&self, explicit: bool, keyword: &Keyword, parser: &mut Parser) -> bool {
+        BASE.is_table_factor_alias(explicit, keyword, parser) || is_plain_alias(keyword, parser)
     }
 
     fn supports_table_versioning(&self) -> bool {
@@ -124,4 +138,79 @@ impl Dialect for Postgres {
         supports_string_escape_constant() -> bool;
         supports_unicode_string_literal() -> bool;
     }
+}
+
+/// Drops the collations that are the only one there is, and unwraps the operator in `OPERATOR(pg_catalog.~)`.
+pub(super) fn respell(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
+    let (mut respelled, mut rest) = (Vec::with_capacity(tokens.len()), &tokens[..]);
+    while let Some((first, after)) = rest.split_first() {
+        rest = match &first.token {
+            Token::Word(word)
+                if word.keyword == Keyword::COLLATE
+                    && let Some(after) = after_collation(after) =>
+            {
+                after
+            }
+            Token::Word(word)
+                if word.keyword == Keyword::OPERATOR
+                    && let Some((operator, after)) = wrapped(after) =>
+            {
+                let mark = Token::CustomBinaryOperator(OPERATOR_MARK.into());
+                respelled.extend([TokenWithSpan::new(mark, first.span), operator.clone()]);
+                after
+            }
+            _ => {
+                respelled.push(first.clone());
+                after
+            }
+        };
+    }
+    respelled
+}
+
+fn after_collation(tokens: &[TokenWithSpan]) -> Option<&[TokenWithSpan]> {
+    let (name, after) = next(after_schema(tokens))?;
+    ["C", "POSIX", "default", "ucs_basic"].iter().any(|known| is_name(&name.token, known)).then_some(after)
+}
+
+/// The operator in `(pg_catalog.~)`, and what follows.
+fn wrapped(tokens: &[TokenWithSpan]) -> Option<(&TokenWithSpan, &[TokenWithSpan])> {
+    let (operator, after) = next(after_schema(after_token(tokens, &Token::LParen)?))?;
+    let is_signs = operator.token.to_string().chars().all(|sign| BASE.is_custom_operator_part(sign));
+    Some((operator, after_token(after, &Token::RParen).filter(|_| is_signs)?))
+}
+
+fn after_schema(tokens: &[TokenWithSpan]) -> &[TokenWithSpan] {
+    let schema = next(tokens).filter(|(schema, _)| is_name(&schema.token, "pg_catalog"));
+    schema.and_then(|(_, after)| after_token(after, &Token::Period)).unwrap_or(tokens)
+}
+
+fn after_token<'t>(tokens: &'t [TokenWithSpan], wanted: &Token) -> Option<&'t [TokenWithSpan]> {
+    next(tokens).filter(|(first, _)| first.token == *wanted).map(|(_, after)| after)
+}
+
+fn next(tokens: &[TokenWithSpan]) -> Option<(&TokenWithSpan, &[TokenWithSpan])> {
+    tokens[tokens.iter().position(|token| !matches!(token.token, Token::Whitespace(_)))?..].split_first()
+}
+
+fn is_name(token: &Token, name: &str) -> bool {
+    match token {
+        Token::Word(word) if word.quote_style.is_none() => word.value.to_ascii_lowercase() == name,
+        Token::Word(word) => word.value == name,
+        _ => false,
+    }
+}
+
+/// Whether a word that other dialects reserve stands where only an alias can.
+fn is_plain_alias(keyword: &Keyword, parser: &Parser) -> bool {
+    use Keyword as K;
+    let is_free = matches!(
+        keyword,
+        K::CLUSTER | K::EXCLUDE | K::EXPLAIN | K::FORMAT | K::GLOBAL | K::OUTPUT | K::PARTITION | K::SAMPLE
+    ) || matches!(keyword, K::SETTINGS | K::SORT | K::START | K::TOP | K::VIEW);
+    is_free
+        && match &parser.peek_token_ref().token {
+            Token::Word(word) => word.keyword == K::FROM || RESERVED_FOR_TABLE_ALIAS.contains(&word.keyword),
+            other => matches!(other, Token::Comma | Token::RParen | Token::EOF),
+        }
 }

@@ -1,25 +1,32 @@
 //! From text to statements. Parsing has no effects and consults no catalog.
 
 mod classify;
+mod control;
 mod dialect;
+mod position;
 mod reader;
 mod references;
 pub(crate) mod travel;
+mod wire;
 pub(crate) mod write;
 
+use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use icepilot_lake::TableName;
 use icepilot_types::{QueryError, SqlState};
 use sqlparser::ast;
-use sqlparser::parser::ParserError;
+
 use sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
 
+pub use control::{Control, Modes};
 use dialect::Postgres;
+pub use position::locate;
+use position::{Offsets, syntax_error};
 use reader::Reader;
 use references::References;
 pub use references::SearchPath;
 pub(crate) use references::metadata_table;
+pub use wire::WireCommand;
 use write::Write;
 use write::rows::Dml;
 
@@ -40,6 +47,7 @@ pub enum Statement {
     },
     Control(Control),
     Write(Box<Write>),
+    Wire(Box<WireCommand>),
     /// Harmless, but not supported.
     Other {
         command: String,
@@ -52,41 +60,14 @@ pub struct ExplainOptions {
     pub verbose: bool,
 }
 
-/// A statement about the session itself.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Control {
-    /// Without a value it is a `RESET`.
-    Set {
-        name: String,
-        value: Option<String>,
-        local: bool,
-    },
-    ResetAll,
-    Show(String),
-    /// `read_only` is `None` where the statement doesn't say.
-    SetTransaction {
-        read_only: Option<bool>,
-        for_session: bool,
-    },
-    Begin {
-        read_only: Option<bool>,
-    },
-    Commit,
-    Rollback,
-    Savepoint(String),
-    Release(String),
-    RollbackTo(String),
-    /// `None` is `ALL`.
-    Deallocate(Option<String>),
-    DiscardAll,
-}
-
 /// Something that gives rows, and that only reads, all the way down.
 #[derive(Clone, Debug)]
 pub struct Query {
     pub(crate) syntax: Arc<Syntax>,
     pub(crate) references: Arc<References>,
     pub(crate) parameter_count: usize,
+    /// Whether it names `set_config`, whose effects are found by binding it.
+    pub may_set_config: bool,
 }
 
 #[derive(Debug)]
@@ -108,15 +89,17 @@ pub enum Placeholders {
 /// Returns each statement with its text.
 pub fn parse(sql: &str, placeholders: Placeholders) -> Result<Vec<(&str, Statement)>, QueryError> {
     let tokens = tokenize(&Postgres { placeholders, travels: false }, sql)?;
-    let mut offsets = Offsets { sql, at: 0, location: Location::new(1, 1) };
+    let mut offsets = Offsets::new(sql);
     let mut statements = Vec::new();
     for tokens in tokens.split(|token| token.token == Token::SemiColon) {
         let Some(first) = tokens.iter().find(|token| !matches!(token.token, Token::Whitespace(_))) else { continue };
-        let text = offsets.of(tokens[0].span.start)..offsets.of(tokens[tokens.len() - 1].span.end);
+        let (start, end) = (tokens[0].span.start, tokens[tokens.len() - 1].span.end);
+        let text = offsets.of(start)..offsets.of(end);
         let command = first.token.to_string().to_uppercase();
         let mut tokens = prepare(tokens, placeholders)?;
         let dialect = Postgres { placeholders, travels: travel::respell(&mut tokens) };
-        statements.push((sql[text].trim(), classify::statement(&mut Reader::new(&dialect, tokens), command)?));
+        let mut reader = Reader::new(&dialect, tokens, &sql[..text.end], end);
+        statements.push((sql[text].trim(), classify::statement(&mut reader, command)?));
     }
     Ok(statements)
 }
@@ -133,16 +116,20 @@ impl Query {
             }
         };
         let parameter_count = references.parameter_count()?;
-        let query = Self { syntax: syntax.into(), references: references.into(), parameter_count };
+        let may_set_config = matches!(&syntax, Syntax::Select(query) if calls(query, "set_config"));
+        let query = Self { syntax: syntax.into(), references: references.into(), parameter_count, may_set_config };
         Ok(collected.map(|()| query).map_err(|write| *write))
     }
+}
 
-    /// Every table that the query may name, to be resolved in one view before binding.
-    pub fn table_names(&self, search_path: SearchPath) -> Vec<TableName> {
-        let relations = &self.references.relations;
-        let inspected: Vec<_> = relations.iter().filter_map(|name| Some(metadata_table(name)?.0)).collect();
-        relations.iter().chain(&inspected).flat_map(|name| search_path.candidates(name)).collect()
-    }
+fn calls(query: &ast::Query, function: &str) -> bool {
+    let visit = |expr: &ast::Expr| match expr {
+        ast::Expr::Function(call) if name_parts(&call.name).last().is_some_and(|name| name == function) => {
+            ControlFlow::Break(())
+        }
+        _ => ControlFlow::Continue(()),
+    };
+    ast::visit_expressions(query, visit).is_break()
 }
 
 /// An identifier as PostgreSQL folds it.
@@ -158,7 +145,7 @@ pub(crate) fn name_parts(name: &ast::ObjectName) -> Name {
 }
 
 fn tokenize(dialect: &Postgres, sql: &str) -> Result<Vec<TokenWithSpan>, QueryError> {
-    Tokenizer::new(dialect, sql).tokenize_with_location().map_err(|cause| syntax_error(cause.into()))
+    Tokenizer::new(dialect, sql).tokenize_with_location().map_err(|cause| syntax_error(cause.into(), Location::empty()))
 }
 
 /// Respells what sqlparser can't read: the `>>>` that closes three types, the `*` of `(s).*`, and `?` as an operator.
@@ -185,7 +172,8 @@ fn respell(tokens: &[TokenWithSpan], placeholders: Placeholders) -> Vec<TokenWit
 
 /// Numbers the `?` parameters, and refuses a statement that could exhaust the stack.
 fn prepare(tokens: &[TokenWithSpan], placeholders: Placeholders) -> Result<Vec<TokenWithSpan>, QueryError> {
-    let (mut tokens, mut question_marks, mut weight) = (respell(tokens, placeholders), 0, 0);
+    let (mut tokens, mut question_marks, mut weight) = (dialect::respell(respell(tokens, placeholders)), 0, 0);
+    drop_for_read_only(&mut tokens);
     let mut starts_item = false;
     for TokenWithSpan { token, .. } in &mut tokens {
         match token {
@@ -207,36 +195,12 @@ fn prepare(tokens: &[TokenWithSpan], placeholders: Placeholders) -> Result<Vec<T
     Ok(tokens)
 }
 
-fn syntax_error(cause: ParserError) -> QueryError {
-    match cause {
-        ParserError::TokenizerError(cause) | ParserError::ParserError(cause) => {
-            SqlState::SyntaxError.error(format!("syntax error: {cause}"))
-        }
-        ParserError::RecursionLimitExceeded => {
-            SqlState::StatementTooComplex.error(format!("statement is nested over {MAX_NESTING} levels deep"))
-        }
-    }
-}
-
-/// Turns the tokenizer's lines and columns, asked for in order, into byte offsets.
-struct Offsets<'a> {
-    sql: &'a str,
-    at: usize,
-    location: Location,
-}
-
-impl Offsets<'_> {
-    fn of(&mut self, wanted: Location) -> usize {
-        for character in self.sql[self.at..].chars() {
-            if self.location >= wanted {
-                break;
-            }
-            self.at += character.len_utf8();
-            let Location { line, column } = self.location;
-            self.location =
-                if character == '\n' { Location::new(line + 1, 1) } else { Location::new(line, column + 1) };
-        }
-        self.at
+/// It means nothing, and sqlparser can't read it.
+fn drop_for_read_only(tokens: &mut Vec<TokenWithSpan>) {
+    let mut words = tokens.iter().enumerate().rev().filter(|(_, token)| !matches!(token.token, Token::Whitespace(_)));
+    let mut ends_with = |wanted| words.next().filter(|(_, token)| travel::is(token, wanted)).map(|(index, _)| index);
+    if let Some(index) = ends_with("ONLY").and_then(|_| ends_with("READ")).and_then(|_| ends_with("FOR")) {
+        tokens.truncate(index.max(1));
     }
 }
 
@@ -250,6 +214,7 @@ mod tests {
             Statement::Explain { options, .. } => format!("explain/{}", options.analyze),
             Statement::Control(_) => "control".into(),
             Statement::Write(write) => format!("write/{}", write.command()),
+            Statement::Wire(command) => format!("wire/{}", command.command()),
             Statement::Other { command } => format!("other/{command}"),
         };
         match parse(sql, Placeholders::Either) {
@@ -272,7 +237,9 @@ mod tests {
             ("SELECT n INTO spare FROM t UNION SELECT 1", "write/SELECT INTO"),
             ("SELECT n FROM t FOR UPDATE", "write/SELECT FOR UPDATE"),
             ("COPY t TO '/tmp/t'", "write/COPY"),
-            ("COPY t TO STDOUT", "other/COPY"),
+            ("COPY t TO STDOUT", "wire/COPY TO"),
+            ("COPY (DELETE FROM t RETURNING n) TO STDOUT", "write/DELETE within a query"),
+            ("DECLARE c CURSOR FOR SELECT n FROM t FOR UPDATE", "write/SELECT FOR UPDATE"),
             ("SELECT n FROM t WHERE n=? OR n<?", "query/2"),
             ("SELECT $3", "query/3"),
             ("SELECT struct FROM t at", "query/0"),

@@ -3,33 +3,46 @@
 use icepilot_types::QueryError;
 use sqlparser::ast;
 use sqlparser::parser::{Parser, ParserError};
-use sqlparser::tokenizer::Token;
+use sqlparser::tokenizer::{Location, Span, Token, TokenWithSpan};
 
 use super::dialect::Postgres;
-use super::{MAX_NESTING, Name, folded, syntax_error};
+use super::{MAX_NESTING, Name, Offsets, folded, syntax_error};
 
 pub(super) type Result<T> = std::result::Result<T, QueryError>;
 
 pub(super) struct Reader<'a> {
     pub parser: Parser<'a>,
+    /// What the tokens' places are in, up to the statement's end.
+    source: &'a str,
+    end: Location,
 }
 
 /// Reads the whole of a string constant that holds SQL of its own, such as a procedure's `where`.
 pub(super) fn within<T>(text: &str, read: impl FnOnce(&mut Reader) -> Result<T>) -> Result<T> {
     let dialect = Postgres::default();
-    let mut reader = Reader::new(&dialect, super::prepare(&super::tokenize(&dialect, text)?, dialect.placeholders)?);
+    // Places in it are none in the client's text.
+    let tokens = super::tokenize(&dialect, text).map_err(|error| QueryError { location: None, ..error })?;
+    let mut tokens = super::prepare(&tokens, dialect.placeholders)?;
+    tokens.iter_mut().for_each(|token| token.span = Span::empty());
+    let mut reader = Reader::new(&dialect, tokens, "", Location::empty());
     let value = read(&mut reader)?;
     reader.end().map(|()| value)
 }
 
 impl<'a> Reader<'a> {
-    pub fn new(dialect: &'a Postgres, tokens: Vec<sqlparser::tokenizer::TokenWithSpan>) -> Self {
+    pub fn new(dialect: &'a Postgres, tokens: Vec<TokenWithSpan>, source: &'a str, end: Location) -> Self {
         let parser = Parser::new(dialect).with_recursion_limit(MAX_NESTING).with_tokens_with_locations(tokens);
-        Self { parser }
+        Self { parser, source, end }
+    }
+
+    /// The statement's text from the next token on, as the client wrote it.
+    pub fn rest(&self) -> &'a str {
+        let start = if self.is_at_end() { self.end } else { self.parser.peek_token_ref().span.start };
+        self.source[Offsets::new(self.source).of(start)..].trim_end()
     }
 
     pub fn run<T>(&mut self, parse: impl FnOnce(&mut Parser<'a>) -> std::result::Result<T, ParserError>) -> Result<T> {
-        parse(&mut self.parser).map_err(syntax_error)
+        parse(&mut self.parser).map_err(|cause| syntax_error(cause, self.end))
     }
 
     /// Whether the next tokens are these keywords or signs, which spaces separate.
@@ -39,7 +52,9 @@ impl<'a> Reader<'a> {
             Token::LParen => wanted == "(",
             Token::RParen => wanted == ")",
             sign @ (Token::Comma | Token::Period | Token::Eq | Token::RArrow) => sign.to_string() == wanted,
-            sign @ (Token::LBracket | Token::RBracket) => sign.to_string() == wanted,
+            sign @ (Token::LBracket | Token::RBracket | Token::Mul | Token::Plus | Token::Minus) => {
+                sign.to_string() == wanted
+            }
             _ => false,
         })
     }
@@ -65,7 +80,7 @@ impl<'a> Reader<'a> {
     }
 
     pub fn expected<T>(&self, what: &str) -> Result<T> {
-        self.parser.expected(what, self.parser.peek_token()).map_err(syntax_error)
+        self.parser.expected(what, self.parser.peek_token()).map_err(|cause| syntax_error(cause, self.end))
     }
 
     pub fn is_at_end(&self) -> bool {
@@ -79,6 +94,11 @@ impl<'a> Reader<'a> {
     /// What follows `words`, if they are there.
     pub fn after<T>(&mut self, words: &str, read: impl FnOnce(&mut Self) -> Result<T>) -> Result<Option<T>> {
         self.takes(words).then(|| read(self)).transpose()
+    }
+
+    /// `None` if `words` stand in its place.
+    pub fn unless<T>(&mut self, words: &str, read: impl FnOnce(&mut Self) -> Result<T>) -> Result<Option<T>> {
+        (!self.takes(words)).then(|| read(self)).transpose()
     }
 
     pub fn list<T>(&mut self, mut item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
@@ -113,7 +133,11 @@ impl<'a> Reader<'a> {
     /// A string constant, a number or a dotted name, as text.
     pub fn text(&mut self) -> Result<String> {
         match self.parser.peek_token_ref().token.clone() {
-            Token::SingleQuotedString(text) | Token::EscapedStringLiteral(text) | Token::Number(text, _) => {
+            Token::SingleQuotedString(text)
+            | Token::EscapedStringLiteral(text)
+            | Token::UnicodeStringLiteral(text)
+            | Token::DollarQuotedString(ast::DollarQuotedString { value: text, .. })
+            | Token::Number(text, _) => {
                 self.parser.advance_token();
                 Ok(text)
             }

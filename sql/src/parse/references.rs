@@ -1,12 +1,14 @@
 //! What a statement refers to: the tables to resolve before it is bound, and its parameters.
 
+use std::collections::BTreeSet;
 use std::ops::ControlFlow;
 
 use icepilot_lake::{MetadataTable, TableName};
 use icepilot_types::{QueryError, SqlState};
 use sqlparser::ast::{self, Visit, Visitor};
 
-use super::{Name, Write, folded, name_parts};
+use super::{Name, Query, Write, folded, name_parts};
+use crate::catalog::{PG_CATALOG, PG_TEMP};
 
 /// The Postgres protocol counts parameters in 16 bits.
 const MAX_PARAMETERS: usize = u16::MAX as usize;
@@ -30,14 +32,38 @@ pub struct SearchPath<'a> {
 
 impl SearchPath<'_> {
     /// The tables that a name of one, two or more parts can mean, in the order to try them.
+    ///
+    /// Temporary tables come first, and then `pg_catalog`, unless the path gives it a place.
     pub fn candidates(self, name: &[String]) -> Vec<TableName> {
+        let [table] = name else { return self.stated(name) };
+        let is_placed = self.namespaces.iter().any(|namespace| namespace == PG_CATALOG);
+        let implied = std::iter::once(PG_TEMP).chain((!is_placed).then_some(PG_CATALOG));
+        let stated = self.stated(name).into_iter().filter(|name| name.namespace != PG_TEMP);
+        implied.map(|namespace| TableName::new(self.catalog, namespace, table)).chain(stated).collect()
+    }
+
+    /// Without the schemas that are searched unasked.
+    pub fn stated(self, name: &[String]) -> Vec<TableName> {
         let Self { catalog, namespaces } = self;
+        let named = |catalog: &str, namespace: &str, table: &String| {
+            TableName::new(catalog, if namespace == "pg_temp" { PG_TEMP } else { namespace }, table)
+        };
         match name {
             [] => Vec::new(),
-            [table] => namespaces.iter().map(|namespace| TableName::new(catalog, namespace, table)).collect(),
-            [namespace, table] => vec![TableName::new(catalog, namespace, table)],
-            [catalog, namespace @ .., table] => vec![TableName::new(catalog, namespace.join("."), table)],
+            [table] => namespaces.iter().map(|namespace| named(catalog, namespace, table)).collect(),
+            [namespace, table] => vec![named(catalog, namespace, table)],
+            [catalog, namespace @ .., table] => vec![named(catalog, &namespace.join("."), table)],
         }
+    }
+}
+
+impl Query {
+    /// For each name in the query, the tables that it can mean, to be resolved in one view before binding.
+    pub fn lookups(&self, search_path: SearchPath) -> Vec<Vec<TableName>> {
+        let relations = self.references.relations.iter().cloned();
+        let inspected = relations.clone().filter_map(|name| Some(metadata_table(&name)?.0));
+        let names: BTreeSet<_> = relations.chain(inspected).collect();
+        names.iter().map(|name| search_path.candidates(name)).collect()
     }
 }
 

@@ -21,7 +21,7 @@ impl<'a> Travel<'a> {
     }
 }
 
-fn is(token: &TokenWithSpan, wanted: &str) -> bool {
+pub(super) fn is(token: &TokenWithSpan, wanted: &str) -> bool {
     matches!(&token.token, Token::Word(word) if word.quote_style.is_none() && word.value.eq_ignore_ascii_case(wanted))
 }
 

@@ -29,7 +29,8 @@ report("pieces", sizes);
 await client.query("SELECT * FROM drivers.nothing").catch((error) => report("error", [error.code, error.position]));
 
 await client.query("BEGIN");
-const inserted = await client.query("INSERT INTO drivers.written VALUES ($1, $4), ($2, $4), ($3, $4)", [1, 2, 3, "node"]);
+const insert = "INSERT INTO drivers.written VALUES ($1, $4), ($2, $4), ($3, $4)";
+const inserted = await client.query(insert, [1, 2, 3, "node"]);
 await client.query("COMMIT");
 report("inserted", inserted.rowCount);
 await client.end();

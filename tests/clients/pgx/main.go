@@ -50,7 +50,8 @@ func readRow(connection *pgx.Conn, mode pgx.QueryExecMode) string {
 	found := connection.QueryRow(ctx, sql, mode, []int64{1, 7}, at)
 	check(found.Scan(&row.id, &row.name, &row.price, &row.ratio, &row.ok, &row.day, &row.at, &row.tags))
 	day, instant := row.day.Format(time.DateOnly), row.at.UTC().Format(time.RFC3339Nano)
-	return fmt.Sprintf("%v %v %v %v %v %v %v %v", row.id, row.name, must(row.price.Value()), row.ratio, row.ok, day, instant, row.tags)
+	return fmt.Sprintf("%v %v %v %v %v %v %v %v",
+		row.id, row.name, must(row.price.Value()), row.ratio, row.ok, day, instant, row.tags)
 }
 
 // The statements after a failure are skipped, and the connection lives on.

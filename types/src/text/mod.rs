@@ -26,12 +26,12 @@ use arrow::datatypes::{
 pub use self::json::Json;
 pub use self::writer::TextWriter;
 pub use self::zone::Zone;
-use crate::{QueryError, SqlState, Type};
+use crate::{CatalogType, QueryError, SqlState, Type};
 
 /// Reads `text` as an array of one value in `ty.to_arrow()`. A `timestamptz` that names no zone is in `zone`.
 ///
 /// A `numeric`, or an array of them, ignores the precision and scale of `ty`, and gets the smallest that keep its
-/// written scale.
+/// written scale. The name of an object stays text, for the binder to look up.
 pub fn parse_text(text: &str, ty: &Type, zone: &Zone) -> Result<ArrayRef, QueryError> {
     check_no_nul(text)?;
     match ty {
@@ -39,6 +39,7 @@ pub fn parse_text(text: &str, ty: &Type, zone: &Zone) -> Result<ArrayRef, QueryE
         Type::Array(element) if matches!(**element, Type::Numeric(_)) => {
             array::parse(&[Some(text)], ty, number::parse_numerics)
         }
+        Type::Catalog(reg) if reg.names_an_object() && !is_digits(text) => parse_text(text, &Type::Text, zone),
         _ => parse_column(&[Some(text)], ty, zone),
     }
 }
@@ -72,7 +73,25 @@ pub fn parse_column(texts: &[Option<&str>], ty: &Type, zone: &Zone) -> Result<Ar
         Type::Interval => primitives::<IntervalMonthDayNanoType>(texts, ty, interval::parse)?,
         Type::Array(element) if !ty.is_json() => array::parse(texts, ty, |texts| parse_column(texts, element, zone))?,
         Type::Array(_) | Type::Struct(_) | Type::Map(..) => json::parse(texts, ty, zone)?,
+        Type::Catalog(CatalogType::Name) => parse_column(texts, &Type::Text, zone)?,
+        Type::Catalog(CatalogType::Char) => {
+            Arc::new(each::<_, StringArray>(texts, |text| Ok(text.chars().take(1).collect::<String>()))?)
+        }
+        Type::Catalog(vector) if vector.is_vector() => {
+            let listed = |text: &str| Ok(format!("{{{}}}", text.split_whitespace().collect::<Vec<_>>().join(",")));
+            let arrays: Vec<_> = each(texts, listed)?;
+            parse_column(&arrays.iter().map(Option::as_deref).collect::<Vec<_>>(), &vector.stored(), zone)?
+        }
+        Type::Catalog(_) => primitives::<Int64Type>(texts, ty, parse_oid)?,
     })
+}
+
+/// A negative number stands for the oid with the same bits.
+fn parse_oid(text: &str) -> Result<i64, QueryError> {
+    let number = trim(text).parse::<i64>().map_err(|_| invalid_syntax(&Type::OID, text))?;
+    let oid = u32::try_from(number).or_else(|_| i32::try_from(number).map(i32::cast_unsigned));
+    oid.map(i64::from)
+        .map_err(|_| SqlState::NumericValueOutOfRange.error(format!("value \"{text}\" is out of range for type oid")))
 }
 
 fn each<T, C: FromIterator<Option<T>>>(

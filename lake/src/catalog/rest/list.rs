@@ -9,7 +9,7 @@ use serde::Deserialize;
 use super::answer::Answer;
 use super::client::{Client, Request};
 use super::route::{Levels, Route};
-use crate::{LakeError, TableName};
+use crate::{LakeError, Listing, TableName};
 
 const CONCURRENT_REQUESTS: usize = 8;
 const DEEPEST_NAMESPACE: usize = 16;
@@ -38,7 +38,25 @@ pub(super) async fn namespaces(client: &Client) -> Result<BTreeSet<Levels>, Lake
 }
 
 pub(super) async fn tables(client: &Client) -> Result<Vec<TableName>, LakeError> {
-    let listings = stream::iter(namespaces(client).await?).map(|namespace| tables_in(client, namespace));
+    names(client, namespaces(client).await?, Route::Tables).await
+}
+
+pub(super) async fn everything(client: &Client) -> Result<Listing, LakeError> {
+    let namespaces = namespaces(client).await?;
+    let with_views = if client.session().await?.routes.has_views { namespaces.clone() } else { BTreeSet::new() };
+    Ok(Listing {
+        namespaces: namespaces.iter().map(|levels| levels.join(".")).collect(),
+        tables: names(client, namespaces, Route::Tables).await?,
+        views: names(client, with_views, Route::Views).await?,
+    })
+}
+
+async fn names(
+    client: &Client,
+    namespaces: BTreeSet<Levels>,
+    route: fn(Levels) -> Route,
+) -> Result<Vec<TableName>, LakeError> {
+    let listings = stream::iter(namespaces).map(|namespace| names_in(client, namespace, route));
     let mut names = listings.buffered(CONCURRENT_REQUESTS).try_concat().await?;
     names.sort();
     names.dedup();
@@ -57,13 +75,13 @@ async fn children(client: &Client, parent: Levels) -> Result<Vec<Levels>, LakeEr
     Ok(listed.filter(|child| child.len() > parent.len() && child.starts_with(&parent)).collect())
 }
 
-async fn tables_in(client: &Client, namespace: Levels) -> Result<Vec<TableName>, LakeError> {
+async fn names_in(client: &Client, namespace: Levels, route: fn(Levels) -> Route) -> Result<Vec<TableName>, LakeError> {
     // No name in SQL leads to a level that holds a dot.
     let has_dot = namespace.iter().any(|level| level.contains('.'));
     if has_dot || client.session().await?.routes.check(&namespace, None).is_err() {
         return Ok(Vec::new());
     }
-    let pages = pages(client, || Request::get(Route::Tables(namespace.clone())), is_out_of_sight).await?;
+    let pages = pages(client, || Request::get(route(namespace.clone())), is_out_of_sight).await?;
     let listed = pages.into_iter().filter_map(|page| page.identifiers).flatten();
     Ok(listed.map(|table| TableName::new(&client.name, namespace.join("."), table.name)).collect())
 }

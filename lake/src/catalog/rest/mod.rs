@@ -10,6 +10,7 @@ mod create;
 mod list;
 mod load;
 mod route;
+mod views;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -22,7 +23,9 @@ use iceberg::TableCreation;
 use moka::sync::Cache;
 use serde_json::json;
 
-use crate::{Catalog, LakeError, Outcome, PropertyKind, TableCommit, TableName, Version, check_location};
+use crate::{
+    Catalog, LakeError, Listing, Outcome, PropertyKind, TableCommit, TableName, Version, View, Views, check_location,
+};
 use cached::Cached;
 use client::{Client, Request};
 use load::Loaded;
@@ -34,14 +37,16 @@ pub struct RestCatalog {
     client: Arc<Client>,
     warehouse: Option<String>,
     names: Cached<Arc<Vec<TableName>>>,
+    listing: Cached<Arc<Listing>>,
     tables: Cache<TableName, Arc<Cached<Option<Loaded>>>>,
+    views: Cache<TableName, Arc<Cached<Option<Arc<View>>>>>,
 }
 
 /// `None` for a name that a REST catalog doesn't read, but for its storage.
 pub fn rest_property(key: &str) -> Option<PropertyKind> {
     match key {
         "uri" | "oauth2-server-uri" => Some(PropertyKind::Url),
-        "rest.sigv4-enabled" => Some(PropertyKind::Flag),
+        "rest.sigv4-enabled" | "view-endpoints-supported" => Some(PropertyKind::Flag),
         "warehouse"
         | "prefix"
         | "namespace-separator"
@@ -69,6 +74,8 @@ impl RestCatalog {
             client: Arc::new(Client::new(name, properties.into(), timeout).map_err(LakeError::Invalid)?),
             warehouse,
             names: Cached::default(),
+            listing: Cached::default(),
+            views: Cache::builder().max_capacity(CACHED_TABLES).time_to_idle(Duration::from_secs(600)).build(),
             tables: Cache::builder().max_capacity(CACHED_TABLES).time_to_idle(Duration::from_secs(600)).build(),
         })
     }
@@ -99,8 +106,10 @@ struct Changing<'a> {
 impl Drop for Changing<'_> {
     fn drop(&mut self) {
         self.tables.iter().filter_map(|name| self.catalog.tables.get(*name)).for_each(|cached| cached.expire());
+        self.tables.iter().filter_map(|name| self.catalog.views.get(*name)).for_each(|cached| cached.expire());
         if self.listing {
             self.catalog.names.expire();
+            self.catalog.listing.expire();
         }
     }
 }
@@ -115,6 +124,10 @@ impl Catalog for RestCatalog {
         self.warehouse.as_deref()
     }
 
+    fn views(&self) -> Option<&dyn Views> {
+        Some(self)
+    }
+
     async fn namespaces(&self) -> Result<Vec<String>, LakeError> {
         Ok(list::namespaces(&self.client).await?.iter().map(|levels| levels.join(".")).collect())
     }
@@ -124,7 +137,7 @@ impl Catalog for RestCatalog {
     }
 
     async fn create_namespace(&self, namespace: &str, properties: HashMap<String, String>) -> Result<(), LakeError> {
-        let levels = levels(namespace);
+        let (levels, _changing) = (levels(namespace), self.changing([], true));
         self.client.session().await?.routes.check(&levels, None)?;
         let request = Request::post(Route::Namespaces, &json!({ "namespace": levels, "properties": properties }));
         let answer = self.client.send(request).await?;
@@ -135,6 +148,7 @@ impl Catalog for RestCatalog {
     }
 
     async fn drop_namespace(&self, namespace: &str) -> Result<(), LakeError> {
+        let _changing = self.changing([], true);
         let answer = self.client.send(Request::delete(Route::Namespace(levels(namespace)))).await?;
         match answer.status {
             _ if answer.is_not_found() => Err(LakeError::NoSuchNamespace(namespace.into())),
@@ -150,6 +164,12 @@ impl Catalog for RestCatalog {
         let is_usable = |_: &_, asked_at| asked_at > arrived_at || arrived_at - asked_at < max_age;
         let names = self.names.get(is_usable, |_| async { list::tables(&self.client).await.map(Arc::new) });
         Ok(names.await?.to_vec())
+    }
+
+    async fn listing(&self, max_age: Duration) -> Result<Arc<Listing>, LakeError> {
+        let arrived_at = Instant::now();
+        let is_usable = |_: &_, asked_at| asked_at > arrived_at || arrived_at - asked_at < max_age;
+        self.listing.get(is_usable, |_| async { list::everything(&self.client).await.map(Arc::new) }).await
     }
 
     /// The protocol has no view of several tables, so each is as of its own moment.

@@ -22,11 +22,16 @@ pub(super) enum Route {
     Namespace(Levels),
     Tables(Levels),
     Table(Levels, String),
+    Views(Levels),
+    View(Levels, String),
     Rename,
     Transaction,
 }
 
 impl Route {
+    pub fn view(name: &TableName) -> Self {
+        Self::View(levels(&name.namespace), name.table.clone())
+    }
     pub fn table(name: &TableName) -> Self {
         Self::Table(levels(&name.namespace), name.table.clone())
     }
@@ -37,7 +42,8 @@ pub(super) struct Routes {
     /// Up to and including the prefix.
     base: String,
     pub separator: String,
-    /// `None` is the spec's default set, which has all that is used here.
+    pub has_views: bool,
+    /// `None` is the spec's default set, which has all that is used here but views.
     endpoints: Option<HashSet<String>>,
 }
 
@@ -46,11 +52,17 @@ impl Routes {
         let prefix = properties.get("prefix").unwrap_or_default().trim_matches('/');
         let base = under(uri, &utf8_percent_encode(prefix, RESERVED_IN_PREFIX).to_string());
         let separator = properties.get("namespace-separator").unwrap_or(UNIT_SEPARATOR);
+        let endpoints = endpoints.filter(|endpoints| !endpoints.is_empty());
+        let has_views = match &endpoints {
+            Some(offered) => offered.contains("GET /v1/{prefix}/namespaces/{namespace}/views/{view}"),
+            None => properties.get("view-endpoints-supported").is_some_and(|flag| flag.eq_ignore_ascii_case("true")),
+        };
         Self {
             catalog: catalog.into(),
             base: base.trim_end_matches('/').into(),
             separator: percent_decode_str(separator).decode_utf8_lossy().into(),
-            endpoints: endpoints.filter(|endpoints| !endpoints.is_empty()),
+            has_views,
+            endpoints,
         }
     }
 
@@ -62,6 +74,8 @@ impl Routes {
             Route::Table(levels, table) => {
                 ("namespaces/{namespace}/tables/{table}", Some(levels), Some(table.as_str()))
             }
+            Route::Views(levels) => ("namespaces/{namespace}/views", Some(levels), None),
+            Route::View(levels, view) => ("namespaces/{namespace}/views/{view}", Some(levels), Some(view.as_str())),
             Route::Rename => ("tables/rename", None, None),
             Route::Transaction => ("transactions/commit", None, None),
         };
@@ -72,7 +86,8 @@ impl Routes {
         let namespace = namespace.map_or(&[][..], Vec::as_slice);
         self.check(namespace, table)?;
         let path = template.replace("{namespace}", &encode(&namespace.join(&self.separator)));
-        Ok(format!("{}/{}", self.base, path.replace("{table}", &encode(table.unwrap_or_default()))))
+        let name = encode(table.unwrap_or_default());
+        Ok(format!("{}/{}", self.base, path.replace("{table}", &name).replace("{view}", &name)))
     }
 
     /// Refuses names that a URL would turn into other names, however they were encoded.

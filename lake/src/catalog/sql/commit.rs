@@ -7,7 +7,7 @@ use iceberg::TableRequirement;
 use serde_json::Value;
 
 use super::database::{Statement, Transacted};
-use super::rows::Pointers;
+use super::rows::Entries;
 use super::{SqlCatalog, check_length, check_name, check_place};
 use crate::catalog::metadata::{Rejection, next_document};
 use crate::{LakeError, MetadataFile, Outcome, TableCommit, TableName};
@@ -47,10 +47,10 @@ impl SqlCatalog {
             return Err(LakeError::Invalid(format!("a commit names \"{}\" twice", pair[0])).into());
         }
         for attempt in 0..MAX_ATTEMPTS {
-            let pointers = self.rows.pointers(Duration::ZERO).await?;
+            let entries = self.rows.entries(Duration::ZERO).await?;
             let mut swaps = Vec::new();
             for commit in commits {
-                swaps.push(self.prepare(commit, &pointers).await?);
+                swaps.push(self.prepare(commit, &entries).await?);
             }
             if self.write_and_swap(&swaps).await? {
                 return Ok(swaps.into_iter().map(|swap| swap.to).collect());
@@ -61,13 +61,14 @@ impl SqlCatalog {
         Err(CommitFailure::Stale(format!("other writers won {MAX_ATTEMPTS} attempts in a row")))
     }
 
-    async fn prepare<'a>(&self, commit: &'a JsonCommit, pointers: &'a Pointers) -> Result<Swap<'a>, CommitFailure> {
+    async fn prepare<'a>(&self, commit: &'a JsonCommit, entries: &'a Entries) -> Result<Swap<'a>, CommitFailure> {
         let JsonCommit { table, requirements, updates } = commit;
-        let from = pointers.get(table).map(String::as_str);
+        let from = entries.tables.get(table).map(String::as_str);
         let creates = requirements.contains(&TableRequirement::NotExist);
         let base = match from {
             Some(_) if creates => return Err(CommitFailure::Stale(format!("table \"{table}\" already exists"))),
             Some(location) => Some(self.file(location).await?),
+            None if creates && entries.has(table) => return Err(LakeError::TableExists(table.clone()).into()),
             None if creates => self.check_new_name(table).await.map(|()| None)?,
             None => return Err(LakeError::NoSuchTable(table.clone()).into()),
         };

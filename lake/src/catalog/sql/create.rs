@@ -66,7 +66,7 @@ impl SqlCatalog {
     async fn first_document(&self, name: &TableName, mut creation: TableCreation) -> Result<Document, LakeError> {
         super::check_name(&name.table)?;
         let mut namespace = self.namespace_properties(&name.namespace).await?;
-        if self.rows.pointers(Duration::ZERO).await?.contains_key(name) {
+        if self.rows.entries(Duration::ZERO).await?.has(name) {
             return Err(LakeError::TableExists(name.clone()));
         }
         let folder = namespace.remove("location").unwrap_or_else(|| self.default_location(&name.namespace));

@@ -6,6 +6,7 @@ mod database;
 mod namespaces;
 mod purge;
 mod rows;
+mod views;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -15,9 +16,10 @@ use async_trait::async_trait;
 use futures::future::try_join_all;
 use iceberg::TableCreation;
 use moka::future::Cache;
+use moka::policy::EvictionPolicy;
 
 use super::{Catalog, MetadataFile, Outcome, TableCommit, Version};
-use crate::{LakeError, Storage, TableName, check_location};
+use crate::{LakeError, Listing, Outline, Storage, TableName, View, Views, check_location};
 pub use commit::{CommitFailure, JsonCommit};
 pub use database::Database;
 use database::{Connections, Statement};
@@ -25,6 +27,8 @@ pub use purge::is_within;
 use rows::Rows;
 
 const METADATA_CACHE_BYTES: u64 = 128 << 20;
+const OUTLINE_CACHE_BYTES: u64 = 128 << 20;
+const CACHED_VIEWS: u64 = 4096;
 
 pub struct SqlCatalog {
     warehouse: String,
@@ -32,6 +36,8 @@ pub struct SqlCatalog {
     rows: Arc<Rows>,
     /// By location.
     files: Cache<String, Arc<MetadataFile>>,
+    outlines: Cache<String, Arc<Outline>>,
+    view_files: Cache<(TableName, String), Arc<View>>,
 }
 
 impl SqlCatalog {
@@ -49,6 +55,12 @@ impl SqlCatalog {
             storage,
             rows: Rows::new(name, connections),
             files,
+            outlines: Cache::builder()
+                .max_capacity(OUTLINE_CACHE_BYTES)
+                .eviction_policy(EvictionPolicy::lru())
+                .weigher(|_, outline: &Arc<Outline>| outline.weight())
+                .build(),
+            view_files: Cache::builder().max_capacity(CACHED_VIEWS).eviction_policy(EvictionPolicy::lru()).build(),
         })
     }
 
@@ -72,6 +84,16 @@ impl SqlCatalog {
         pointers.get(name).cloned().ok_or_else(|| LakeError::NoSuchTable(name.clone()))
     }
 
+    /// Says whether `from` existed and `to` did not.
+    async fn rename_row(&self, from: &TableName, to: &TableName) -> Result<bool, LakeError> {
+        self.check_new_name(to).await?;
+        let sql = "UPDATE iceberg_tables SET table_namespace = $4, table_name = $5
+                   WHERE catalog_name = $1 AND table_namespace = $2 AND table_name = $3 AND NOT EXISTS
+                   (SELECT 1 FROM iceberg_tables WHERE catalog_name = $1 AND table_namespace = $4 AND table_name = $5)";
+        let rename = Statement::new(sql, [&from.catalog, &from.namespace, &from.table, &to.namespace, &to.table]);
+        self.rows.try_change(vec![rename.or_miss(), self.keep_namespace(&from.namespace)]).await
+    }
+
     async fn file(&self, location: &str) -> Result<Arc<MetadataFile>, LakeError> {
         let read = async { Box::pin(MetadataFile::read(&self.storage, location)).await.map(Arc::new) };
         Ok(self.files.try_get_with_by_ref(location, read).await?)
@@ -89,6 +111,10 @@ impl Catalog for SqlCatalog {
     }
 
     fn as_sql(&self) -> Option<&SqlCatalog> {
+        Some(self)
+    }
+
+    fn views(&self) -> Option<&dyn Views> {
         Some(self)
     }
 
@@ -116,13 +142,26 @@ impl Catalog for SqlCatalog {
         Ok(self.rows.pointers(max_age).await?.keys().cloned().collect())
     }
 
+    async fn listing(&self, max_age: Duration) -> Result<Arc<Listing>, LakeError> {
+        let (namespaces, entries) = (self.namespaces().await?, self.rows.entries(max_age).await?);
+        let (tables, views) = (entries.tables.keys().cloned().collect(), entries.views.keys().cloned().collect());
+        Ok(Arc::new(Listing { namespaces, tables, views }))
+    }
+
+    async fn outline(&self, name: &TableName, max_age: Duration) -> Result<Option<Arc<Outline>>, LakeError> {
+        let pointers = self.rows.pointers(max_age).await?;
+        let Some(location) = pointers.get(name) else { return Ok(None) };
+        let read = async { self.file(location).await.map(|file| Arc::new(Outline::of(file.outline()))) };
+        Ok(Some(self.outlines.try_get_with_by_ref(location, Box::pin(read)).await?))
+    }
+
     async fn load(&self, names: &[TableName], max_age: Duration) -> Result<Vec<Option<Arc<Version>>>, LakeError> {
-        let mut pointers = self.rows.pointers(max_age).await?;
-        if !max_age.is_zero() && names.iter().any(|name| !pointers.contains_key(name)) {
+        let mut entries = self.rows.entries(max_age).await?;
+        if !max_age.is_zero() && names.iter().any(|name| !entries.has(name)) {
             // It may have been created a moment ago.
-            pointers = self.rows.pointers(Duration::ZERO).await?;
+            entries = self.rows.entries(Duration::ZERO).await?;
         }
-        let pointers = &pointers;
+        let pointers = &entries.tables;
         let versions = names.iter().map(|name| async move {
             let Some(location) = pointers.get(name) else { return Ok(None) };
             Ok(Some(Arc::new(self.file(location).await?.version(name, self.storage.clone())?)))
@@ -146,12 +185,7 @@ impl Catalog for SqlCatalog {
             return Err(LakeError::Invalid(format!("\"{from}\" cannot move to another catalog")));
         }
         self.metadata_location(from).await?;
-        self.check_new_name(to).await?;
-        let sql = "UPDATE iceberg_tables SET table_namespace = $4, table_name = $5
-                   WHERE catalog_name = $1 AND table_namespace = $2 AND table_name = $3 AND NOT EXISTS
-                   (SELECT 1 FROM iceberg_tables WHERE catalog_name = $1 AND table_namespace = $4 AND table_name = $5)";
-        let rename = Statement::new(sql, [&from.catalog, &from.namespace, &from.table, &to.namespace, &to.table]);
-        if self.rows.try_change(vec![rename.or_miss(), self.keep_namespace(&from.namespace)]).await? {
+        if self.rename_row(from, to).await? {
             return Ok(());
         }
         self.metadata_location(from).await.and(Err(LakeError::TableExists(to.clone())))

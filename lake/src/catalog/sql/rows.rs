@@ -15,8 +15,13 @@ use crate::{LakeError, TableName};
 /// The metadata location of every table in a catalog, as of one moment.
 pub(super) type Pointers = BTreeMap<TableName, String>;
 
+pub(super) struct Entries {
+    pub tables: Arc<Pointers>,
+    pub views: Pointers,
+}
+
 /// A read of the pointers. While it runs, those who need no newer one wait for it, and after that it is the cache.
-type View = Shared<BoxFuture<'static, Result<Arc<Pointers>, LakeError>>>;
+type View = Shared<BoxFuture<'static, Result<Arc<Entries>, LakeError>>>;
 
 pub(super) struct Rows {
     pub catalog: String,
@@ -30,6 +35,10 @@ impl Rows {
     }
 
     pub async fn pointers(self: &Arc<Self>, max_age: Duration) -> Result<Arc<Pointers>, LakeError> {
+        Ok(self.entries(max_age).await?.tables.clone())
+    }
+
+    pub async fn entries(self: &Arc<Self>, max_age: Duration) -> Result<Arc<Entries>, LakeError> {
         let view = {
             let mut latest = self.view.lock();
             match &*latest {
@@ -37,7 +46,7 @@ impl Rows {
                 _ => {
                     let (rows, catalog) = (self.clone(), self.catalog.clone());
                     // In a task, so that it ends and frees its connection even if all who wait for it are cancelled.
-                    let read = tokio::spawn(async move { rows.read_pointers().await.map(Arc::new) });
+                    let read = tokio::spawn(async move { rows.read_entries().await.map(Arc::new) });
                     let read = read.map(move |ended| {
                         ended.unwrap_or_else(|cause| Err(LakeError::Catalog { catalog, cause: cause.to_string() }))
                     });
@@ -80,17 +89,27 @@ impl Rows {
         LakeError::Catalog { catalog: self.catalog.clone(), cause: cause.to_string() }
     }
 
-    async fn read_pointers(&self) -> Result<Pointers, LakeError> {
+    async fn read_entries(&self) -> Result<Entries, LakeError> {
         // Only the newer layout has `iceberg_type`, which tells views from tables.
         let sql = "SELECT * FROM iceberg_tables WHERE catalog_name = $1 AND metadata_location IS NOT NULL";
         let rows = self.connections.rows(Statement::new(sql, [&self.catalog])).await;
-        (rows.map_err(|cause| self.failure(cause))?.iter())
-            .filter(|row| !row.try_get::<String, _>("iceberg_type").is_ok_and(|kind| kind != "TABLE"))
-            .map(|row| {
-                let text = |column| row.try_get::<String, _>(column).map_err(|cause| self.failure(cause));
-                let name = TableName::new(&self.catalog, text("table_namespace")?, text("table_name")?);
-                Ok((name, text("metadata_location")?))
-            })
-            .collect()
+        let (mut tables, mut views) = (Pointers::new(), Pointers::new());
+        for row in rows.map_err(|cause| self.failure(cause))? {
+            let text = |column| row.try_get::<String, _>(column).map_err(|cause| self.failure(cause));
+            let pointers = match row.try_get::<String, _>("iceberg_type").as_deref() {
+                Ok("TABLE") | Err(_) => &mut tables,
+                Ok("VIEW") => &mut views,
+                Ok(_) => continue,
+            };
+            let name = TableName::new(&self.catalog, text("table_namespace")?, text("table_name")?);
+            pointers.insert(name, text("metadata_location")?);
+        }
+        Ok(Entries { tables: Arc::new(tables), views })
+    }
+}
+
+impl Entries {
+    pub fn has(&self, name: &TableName) -> bool {
+        self.tables.contains_key(name) || self.views.contains_key(name)
     }
 }

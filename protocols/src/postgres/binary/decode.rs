@@ -8,7 +8,7 @@ use arrow::datatypes::{
     IntervalMonthDayNanoType, Time64MicrosecondType, TimestampMicrosecondType,
 };
 use bytes::Buf;
-use icepilot_types::{QueryError, SqlState, Type, Zone, list_array, parse_column, parse_text};
+use icepilot_types::{CatalogType, QueryError, SqlState, Type, Zone, list_array, parse_column, parse_text};
 
 use super::{EPOCH_DAYS, EPOCH_MICROS, MICROS_PER_DAY, numeric};
 use crate::postgres::codec::{Reader, utf8};
@@ -31,8 +31,8 @@ pub fn decode(bytes: &[u8], ty: &Type, zone: &Zone) -> Result<ArrayRef, QueryErr
 /// Gives exactly `ty.to_arrow()`, as [`parse_column`] does.
 pub fn decode_column(values: &[Option<&[u8]>], ty: &Type, zone: &Zone) -> Result<ArrayRef, QueryError> {
     // This is what keeps `Buf`'s getters from panicking.
-    if usize::try_from(oids::length(ty)).is_ok_and(|length| values.iter().flatten().any(|bytes| bytes.len() != length))
-    {
+    let length = usize::try_from(ty.length()).ok().filter(|_| *ty != Type::NAME);
+    if length.is_some_and(|length| values.iter().flatten().any(|bytes| bytes.len() != length)) {
         return Err(malformed(ty));
     }
     Ok(match ty {
@@ -73,10 +73,22 @@ pub fn decode_column(values: &[Option<&[u8]>], ty: &Type, zone: &Zone) -> Result
                 decode_column(&elements, element, zone)?,
             )?
         }
-        Type::Text | Type::Json | Type::Jsonb | Type::Array(_) | Type::Struct(_) | Type::Map(..) => {
+        Type::Catalog(CatalogType::Char) => {
+            parse_column(&each(values, |bytes| if bytes == [0] { Ok("") } else { utf8(bytes) })?, ty, zone)?
+        }
+        Type::Catalog(vector) if vector.is_vector() => decode_column(values, &vector.stored(), zone)?,
+        Type::Catalog(_) if ty.is_oid() => {
+            primitives::<Int64Type>(values, ty, |mut bytes| Some(bytes.get_u32().into()))?
+        }
+        Type::Jsonb => parse_column(&each(values, jsonb)?, ty, zone)?,
+        Type::Text | Type::Json | Type::Catalog(_) | Type::Array(_) | Type::Struct(_) | Type::Map(..) => {
             parse_column(&each(values, utf8)?, ty, zone)?
         }
     })
+}
+
+fn jsonb(bytes: &[u8]) -> Result<&str, QueryError> {
+    utf8(bytes.strip_prefix(&[oids::JSONB_VERSION]).ok_or_else(|| malformed(&Type::Jsonb))?)
 }
 
 fn each<'a, T>(
@@ -101,7 +113,7 @@ fn primitives<T: ArrowPrimitiveType>(
 fn split_array<'a>(bytes: &'a [u8], ty: &Type, element: &Type) -> Result<Vec<Option<&'a [u8]>>, QueryError> {
     let mut body = Reader(bytes);
     let (dimensions, _has_nulls, oid) = (body.u32()?, body.u32()?, body.u32()?);
-    if let Some(actual) = oids::declared_type(oid)?.filter(|actual| oids::of(actual) != oids::of(element)) {
+    if let Some(actual) = oids::declared_type(oid)?.filter(|actual| actual.oid() != element.oid()) {
         let message = format!("binary data has array element type {actual} instead of expected {element}");
         return Err(SqlState::DatatypeMismatch.error(message));
     }

@@ -9,7 +9,9 @@ const NUMERIC: Type = Type::Numeric(Numeric::DEFAULT);
 
 fn encode(text: &str, ty: &Type) -> Vec<u8> {
     let mut out = Vec::new();
-    BinaryWriter::new(&parse_text(text, ty, &Zone::default()).unwrap(), &Zone::default()).unwrap().write(0, &mut out);
+    BinaryWriter::new(&parse_text(text, ty, &Zone::default()).unwrap(), ty, &Zone::default())
+        .unwrap()
+        .write(0, &mut out);
     out
 }
 
@@ -36,7 +38,7 @@ fn random_text(ty: &Type, rng: &mut StdRng) -> String {
             });
             format!("{{{}}}", elements.collect::<Vec<_>>().join(","))
         }
-        Type::Json | Type::Jsonb | Type::Struct(_) | Type::Map(..) => {
+        Type::Json | Type::Jsonb | Type::Catalog(_) | Type::Struct(_) | Type::Map(..) => {
             unreachable!("{ty} has no binary format of its own")
         }
     }

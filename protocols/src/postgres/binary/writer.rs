@@ -6,7 +6,7 @@ use arrow::datatypes::{
     Time64MicrosecondType, TimestampMicrosecondType,
 };
 use bytes::BufMut;
-use icepilot_types::{QueryError, TextWriter, Type, Zone};
+use icepilot_types::{CatalogType, QueryError, TextWriter, Type, Zone};
 
 use super::{EPOCH_DAYS, EPOCH_MICROS, numeric};
 use crate::postgres::codec::{write_null, write_value};
@@ -18,8 +18,9 @@ type WriteRow<'a> = Box<dyn Fn(usize, &mut Vec<u8>) + Send + Sync + 'a>;
 pub struct BinaryWriter<'a>(WriteRow<'a>);
 
 impl<'a> BinaryWriter<'a> {
-    pub fn new(values: &'a dyn Array, zone: &Zone) -> Result<Self, QueryError> {
-        Ok(Self(match oids::column_type(values.data_type())? {
+    /// `ty` is the column's [`oids::column_type`].
+    pub fn new(values: &'a dyn Array, ty: &Type, zone: &Zone) -> Result<Self, QueryError> {
+        Ok(Self(match ty {
             Type::Bool => {
                 let values = values.as_boolean();
                 Box::new(|row, out| out.push(values.value(row).into()))
@@ -27,12 +28,25 @@ impl<'a> BinaryWriter<'a> {
             Type::Int2 => primitive::<Int16Type>(values, |value, out| out.put_i16(value)),
             Type::Int4 => primitive::<Int32Type>(values, |value, out| out.put_i32(value)),
             Type::Int8 => primitive::<Int64Type>(values, |value, out| out.put_i64(value)),
-            Type::Numeric(ty) => {
+            &Type::Numeric(ty) => {
                 primitive::<Decimal128Type>(values, move |value, out| numeric::write(value, ty.scale, out))
             }
             Type::Float4 => primitive::<Float32Type>(values, |value, out| out.put_f32(value)),
             Type::Float8 => primitive::<Float64Type>(values, |value, out| out.put_f64(value)),
-            Type::Text | Type::Json | Type::Jsonb => {
+            Type::Jsonb => {
+                let values = values.as_string::<i32>();
+                Box::new(|row, out| {
+                    out.push(oids::JSONB_VERSION);
+                    out.extend_from_slice(values.value(row).as_bytes());
+                })
+            }
+            Type::Catalog(CatalogType::Char) => {
+                let values = values.as_string::<i32>();
+                Box::new(|row, out| out.push(values.value(row).bytes().next().unwrap_or(0)))
+            }
+            Type::Catalog(vector) if vector.is_vector() => return Self::new(values, &vector.stored(), zone),
+            Type::Catalog(_) if ty.is_oid() => primitive::<Int64Type>(values, |oid, out| out.put_u32(oid as u32)),
+            Type::Text | Type::Json | Type::Catalog(_) => {
                 let values = values.as_string::<i32>();
                 Box::new(|row, out| out.extend_from_slice(values.value(row).as_bytes()))
             }
@@ -54,7 +68,7 @@ impl<'a> BinaryWriter<'a> {
                 out.put_i32(interval.days);
                 out.put_i32(interval.months);
             }),
-            Type::Array(element) if !element.is_nested() => list(values, oids::of(&element), zone)?,
+            Type::Array(element) if !element.is_nested() => list(values, element, zone)?,
             // `json` is the same in both formats.
             Type::Array(_) | Type::Struct(_) | Type::Map(..) => {
                 let json = TextWriter::new(values, zone)?;
@@ -77,10 +91,10 @@ fn primitive<'a, T: ArrowPrimitiveType>(
     Box::new(move |row, out| write(values.value(row), out))
 }
 
-fn list<'a>(lists: &'a dyn Array, element_oid: u32, zone: &Zone) -> Result<WriteRow<'a>, QueryError> {
+fn list<'a>(lists: &'a dyn Array, element: &Type, zone: &Zone) -> Result<WriteRow<'a>, QueryError> {
     let lists = lists.as_list::<i32>();
     let (offsets, values) = (lists.value_offsets(), lists.values());
-    let elements = BinaryWriter::new(values, zone)?;
+    let (elements, element_oid) = (BinaryWriter::new(values, element, zone)?, element.oid());
     Ok(Box::new(move |row, out| {
         let indexes = offsets[row] as usize..offsets[row + 1] as usize;
         let dimensions = i32::from(!indexes.is_empty());

@@ -53,7 +53,7 @@ impl Batches {
         zone: Zone,
         pieces: mpsc::Receiver<Piece>,
     ) -> Result<Self, QueryError> {
-        let types = columns.fields().iter().map(|field| oids::column_type(field.data_type()));
+        let types = columns.fields().iter().map(|field| oids::column_type(field));
         let types: Vec<_> = types.collect::<Result<_, _>>()?;
         let is_binary = format.kind == CopyKind::Binary;
         let reader: Box<dyn RowReader> =

@@ -1,10 +1,11 @@
-//! `COPY FROM STDIN`: <https://www.postgresql.org/docs/15/protocol-flow.html#PROTOCOL-COPY>.
+//! `COPY FROM STDIN`, and in [`out`] the other way: <https://www.postgresql.org/docs/15/protocol-flow.html#PROTOCOL-COPY>.
 //!
 //! The connection only passes bytes on. They are decoded by whoever pulls the rows, and no faster than that.
 
 mod batches;
 mod fields;
 mod lines;
+mod out;
 mod tuples;
 
 use arrow::datatypes::SchemaRef;
@@ -15,6 +16,7 @@ use pgwire::messages::copy::CopyInResponse;
 use tokio::sync::mpsc;
 
 use self::batches::Batches;
+pub use self::out::send;
 use super::codec::{Failure, Input, Output, Phase, Reader, violation};
 use super::watch::{Watch, cancelled};
 use crate::{Reply, Session};

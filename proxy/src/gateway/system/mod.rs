@@ -1,14 +1,20 @@
-//! The `icepilot` namespace: tables that the proxy answers from its own state.
+//! The relations that the proxy answers from its own state: those of the `icepilot` namespace, and PostgreSQL's.
 
+mod directory;
 mod engines;
+mod oids;
 mod operations;
+mod postgres;
 mod queries;
+mod structure;
 mod tables;
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
-use arrow::array::{ArrayRef, Float64Array, Int64Array, RecordBatch, StringArray, TimestampMicrosecondArray};
+use arrow::array::{
+    ArrayRef, BooleanArray, Float64Array, Int64Array, RecordBatch, StringArray, TimestampMicrosecondArray,
+};
 use arrow::datatypes::SchemaRef;
 use chrono::{DateTime, Utc};
 use datafusion::catalog::streaming::StreamingTable;
@@ -18,19 +24,66 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::PartitionStream;
 use futures::stream::BoxStream;
 use futures::{StreamExt, stream};
-use icepilot_sql::Source;
-use icepilot_types::{QueryError, SqlState};
+use icepilot_lake::TableName;
+use icepilot_sql::Named;
+use icepilot_sql::catalog::{INFORMATION_SCHEMA, PG_CATALOG, PG_TEMP, Relation, RelationKind};
+use icepilot_types::{QueryError, SqlState, Type};
 
+use super::request::Request;
 use super::{Identity, Shared};
+pub(super) use directory::Directories;
 
-pub(super) const NAMESPACE: &str = "icepilot";
+const NAMESPACE: &str = "icepilot";
 
 type Columns = Vec<(&'static str, ArrayRef)>;
 /// Rows come in pages, so that a long history is never in memory whole.
 type Pages<Row> = BoxStream<'static, Result<Vec<Row>, QueryError>>;
 
-/// Nothing is read until the table is scanned.
-pub(super) fn table(name: &str, shared: &Arc<Shared>, identity: &Identity) -> Option<Source> {
+/// A namespace of the lake that has such a name is out of reach.
+pub(super) fn is_reserved(namespace: &str) -> bool {
+    [NAMESPACE, PG_CATALOG, INFORMATION_SCHEMA, PG_TEMP, "pg_temp"].contains(&namespace)
+}
+
+pub(super) fn has(name: &TableName) -> bool {
+    postgres::has(name) || (name.namespace == NAMESPACE && OWN.iter().any(|relation| relation.name == name.table))
+}
+
+/// Nothing is read until the relation is scanned.
+pub(super) fn relation(name: &TableName, request: &Request, directories: &Directories) -> Option<Named> {
+    match name.namespace.as_str() {
+        NAMESPACE => table(&name.table, &request.shared, &request.identity),
+        PG_CATALOG | INFORMATION_SCHEMA if request.shared.lake.catalog(&name.catalog).is_ok() => {
+            postgres::relation(name, directories)
+        }
+        _ => None,
+    }
+}
+
+/// Those of [`table`], for a listing. The OID of their schema is left for it.
+static OWN: LazyLock<Vec<Relation>> = LazyLock::new(|| {
+    let tables = [
+        ("engines", engines::columns(&[])),
+        ("operations", operations::columns(&[])),
+        ("queries", queries::columns(&[])),
+        ("tables", tables::columns(&[])),
+    ];
+    let relations = tables.into_iter().zip(16_001..).map(|((name, columns), oid)| {
+        let typed = columns.iter().filter_map(|(name, values)| Some((*name, Type::from_arrow(values.data_type())?)));
+        let (structure, kind) = (Arc::new(structure::of_columns(typed)), RelationKind::View);
+        Relation {
+            oid,
+            namespace: NAMESPACE.into(),
+            namespace_oid: 0,
+            name: name.into(),
+            kind,
+            is_writable: false,
+            structure,
+        }
+    });
+    relations.collect()
+});
+
+fn table(name: &str, shared: &Arc<Shared>, identity: &Identity) -> Option<Named> {
     let (shared, only_user) = (shared.clone(), (!identity.admin).then(|| identity.client.user.clone()));
     match name {
         "queries" => source(queries::columns, move || queries::read(shared.clone(), only_user.clone())),
@@ -44,7 +97,7 @@ pub(super) fn table(name: &str, shared: &Arc<Shared>, identity: &Identity) -> Op
 fn source<Row: 'static>(
     columns: fn(&[Row]) -> Columns,
     read: impl Fn() -> Pages<Row> + Send + Sync + 'static,
-) -> Option<Source> {
+) -> Option<Named> {
     let batch = move |rows: &[Row]| {
         RecordBatch::try_from_iter_with_nullable(columns(rows).into_iter().map(|(name, values)| (name, values, true)))
     };
@@ -53,7 +106,10 @@ fn source<Row: 'static>(
         read().map(move |page| Ok(batch(&page.map_err(|error| DataFusionError::External(error.into()))?)?)).boxed()
     };
     let partition = Arc::new(Partition { schema: schema.clone(), batches: Box::new(batches) });
-    Some(Source::System(Arc::new(StreamingTable::try_new(schema, vec![partition]).ok()?)))
+    Some(Named::System {
+        provider: Arc::new(StreamingTable::try_new(schema, vec![partition]).ok()?),
+        types: Vec::new(),
+    })
 }
 
 struct Partition {
@@ -88,6 +144,10 @@ fn texts<'a, Row, Text: AsRef<str>>(rows: &'a [Row], value: impl Fn(&'a Row) -> 
 
 fn integers<Row, Integer: TryInto<i64>>(rows: &[Row], value: impl Fn(&Row) -> Option<Integer>) -> ArrayRef {
     Arc::new(rows.iter().map(|row| value(row)?.try_into().ok()).collect::<Int64Array>())
+}
+
+fn booleans<Row>(rows: &[Row], value: impl Fn(&Row) -> bool) -> ArrayRef {
+    Arc::new(rows.iter().map(|row| Some(value(row))).collect::<BooleanArray>())
 }
 
 fn floats<Row>(rows: &[Row], value: impl Fn(&Row) -> Option<f64>) -> ArrayRef {

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
 use icepilot_lake::{Alteration, Catalog, LakeError, Outcome, PATH_PROPERTIES, TableName};
-use icepilot_sql::{AlterTable, Ddl, Name, Rename, bind_alterations, from_lake, no_such_table};
+use icepilot_sql::{AlterTable, Ddl, Name, Rename, bind_alterations, from_lake, not_a_table};
 use icepilot_types::{QueryError, SqlState};
 
 use super::staged::{lost_race, outcome_unknown};
@@ -24,6 +24,8 @@ impl Request {
                 (self.drop_schema(name, *cascade).await, if_exists.then_some(SqlState::InvalidSchemaName))
             }
             Ddl::DropTable { names, if_exists } => (self.drop_tables(names, *if_exists).await, None),
+            Ddl::CreateView(create) => (self.create_view(create).await, None),
+            Ddl::DropView { names, if_exists } => (self.drop_views(names, *if_exists).await, None),
             Ddl::AlterTable { name, if_exists, alter } => {
                 (self.alter(name, alter).await, if_exists.then_some(SqlState::UndefinedTable))
             }
@@ -37,7 +39,7 @@ impl Request {
     /// Where a new table goes: without a schema, in the first one of the search path that exists.
     pub(super) async fn new_name(&self, name: &Name) -> Result<TableName, QueryError> {
         let mut missing = SqlState::InvalidSchemaName.error("no schema has been selected to create in");
-        for candidate in self.search_path().candidates(name) {
+        for candidate in self.search_path().stated(name) {
             let (catalog, namespace) = (self.catalog(&candidate.catalog)?, not_reserved(&candidate.namespace)?);
             if catalog.has_namespace(namespace).await.map_err(|error| from_lake(&error))? {
                 return Ok(candidate);
@@ -75,8 +77,12 @@ impl Request {
                     from_lake(&LakeError::NamespaceNotEmpty(namespace)).with_hint("Drop the schemas within it first.")
                 );
             }
-            let tables = catalog.table_names(Duration::ZERO).await.map_err(|error| from_lake(&error))?;
-            self.drop_all(&tables.into_iter().filter(|table| table.namespace == namespace).collect()).await?;
+            let listing = catalog.listing(Duration::ZERO).await.map_err(|error| from_lake(&error))?;
+            let [tables, views] = [&listing.tables, &listing.views]
+                .map(|names| names.iter().filter(|name| name.namespace == namespace).cloned().collect::<BTreeSet<_>>());
+            views.iter().try_for_each(|view| self.identity.group.guards.check_unmasked(view))?;
+            self.drop_all(&tables).await?;
+            self.drop_all_views(&views).await?;
         }
         catalog.drop_namespace(&namespace).await.map_err(|error| from_lake(&error))
     }
@@ -127,7 +133,7 @@ impl Request {
         let path =
             icepilot_sql::SearchPath { catalog: &from.catalog, namespaces: std::slice::from_ref(&from.namespace) };
         let to = match to {
-            Rename::Table(name) => path.candidates(name).pop().filter(|to| to.catalog == from.catalog),
+            Rename::Table(name) => path.stated(name).pop().filter(|to| to.catalog == from.catalog),
             Rename::Schema(namespace) => Some(TableName { namespace: namespace.clone(), ..from.clone() }),
         };
         let to = to.ok_or_else(|| SqlState::FeatureNotSupported.error("a table cannot move to another catalog"))?;
@@ -136,18 +142,26 @@ impl Request {
         self.catalog(&from.catalog)?.rename_table(&from, &to).await.map_err(|error| from_lake(&error))
     }
 
-    /// Works on a table whose files can't be read, too.
     async fn existing_name(&self, name: &Name) -> Result<TableName, QueryError> {
-        for candidate in self.search_path().candidates(name) {
-            not_reserved(&candidate.namespace)?;
-            let loaded = self.catalog(&candidate.catalog)?.load(std::slice::from_ref(&candidate), Duration::ZERO).await;
-            match loaded {
-                Ok(versions) if versions.iter().all(Option::is_none) => {}
-                Err(error @ LakeError::Catalog { .. }) => return Err(from_lake(&error)),
-                Ok(_) | Err(_) => return Ok(candidate),
+        let (candidates, otherwise) = self.changeable(name);
+        for candidate in candidates {
+            if self.is_table(&candidate).await? {
+                return Ok(candidate);
+            }
+            if self.is_view(&candidate).await? {
+                return Err(not_a_table(&candidate));
             }
         }
-        Err(no_such_table(name))
+        Err(otherwise)
+    }
+
+    /// As of now. One whose files can't be read counts too.
+    pub(super) async fn is_table(&self, name: &TableName) -> Result<bool, QueryError> {
+        match self.catalog(&name.catalog)?.load(std::slice::from_ref(name), Duration::ZERO).await {
+            Ok(versions) => Ok(versions.iter().any(Option::is_some)),
+            Err(error @ LakeError::Catalog { .. }) => Err(from_lake(&error)),
+            Err(_) => Ok(true),
+        }
     }
 
     /// The first of several parts is a catalog. A nested namespace of the default one is quoted whole.
@@ -166,7 +180,7 @@ impl Request {
 }
 
 pub(in crate::gateway) fn not_reserved(namespace: &str) -> Result<&str, QueryError> {
-    if [system::NAMESPACE, "pg_catalog", "information_schema"].contains(&namespace) {
+    if system::is_reserved(namespace) {
         return Err(SqlState::InsufficientPrivilege.error(format!("schema \"{namespace}\" is the system's own")));
     }
     Ok(namespace)

@@ -6,6 +6,8 @@ mod call;
 mod define;
 mod rows;
 mod staged;
+mod temporary;
+mod views;
 
 use std::future::pending;
 
@@ -45,6 +47,10 @@ impl Job {
         copied: Option<Rows>,
     ) -> Result<Written, QueryError> {
         let outcome = match write {
+            _ if self.request.is_temporary(write) => {
+                let work = self.request.write_temporary(write, parameters, copied, &mut self.recorder);
+                interruptible(&self.request, &self.cancel, work).await
+            }
             Write::Define(_) | Write::Call(_) if self.in_block => {
                 let message = format!("{} cannot run inside a transaction block", write.command());
                 Err(SqlState::ActiveSqlTransaction
@@ -76,10 +82,13 @@ impl Job {
     }
 
     /// The end of a transaction block.
-    pub async fn commit(self, staged: Staged, merged: Vec<Change>) -> Result<Written, QueryError> {
+    pub async fn commit(self, mut staged: Staged, merged: Vec<Change>) -> Result<Written, QueryError> {
+        let temporaries = staged.take_temporaries();
         let outcome = staged.commit_as(&merged, &self.request.shared.lake).await;
         self.recorder.finish(outcome.as_ref().err());
-        outcome.map(|()| (Reply::Done("COMMIT"), Staged::default()))
+        outcome.map(|()| {
+            (Reply::Done("COMMIT"), temporaries.into_iter().fold(Staged::default(), Staged::with_temporaries))
+        })
     }
 
     async fn change(
@@ -99,7 +108,7 @@ impl Job {
         let mut runs = 0;
         loop {
             if !*in_block {
-                request.view = View::default();
+                request.view = View::of(request.view.temporaries.clone());
             }
             let stage = request.stage(write, parameters, copied.take(), recorder);
             let (reply, staged) = interruptible(request, cancel, stage).await?;

@@ -5,10 +5,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use arrow::array::{ArrayRef, RecordBatch};
+use arrow::datatypes::SchemaRef;
 use futures::{Stream, TryStreamExt, stream};
 use icepilot_lake::{Change, Command, Edit, FileLayout, LakeError, Table, TableName, write_edits};
 use icepilot_protocols::{Reply, Rows};
-use icepilot_sql::{BoundCopy, CreateTable, Name, Query, Write, bind_definition, command_name, edits, from_lake};
+use icepilot_router::{BatchStream, Slot};
+use icepilot_sql::{
+    BoundCopy, CopyFrom, CreateTable, Name, Named, Query, Write, bind_definition, command_name, edits, from_lake,
+};
 use icepilot_types::{QueryError, SqlState};
 
 use super::{Staged, Written};
@@ -40,7 +44,7 @@ impl Request {
             }
             (Write::Copy(copy), Some(rows)) => {
                 let table = self.writable(&copy.table).await?;
-                let copy = BoundCopy::new(copy, &table)?;
+                let copy = BoundCopy::new(copy, table.name(), &Named::Iceberg(table.clone()))?;
                 changed("COPY", write_rows(&table, Command::Insert, rows, |batch| Ok(vec![copy.edit(&batch)?])).await?)
             }
             (Write::Truncate(names), _) => {
@@ -61,7 +65,33 @@ impl Request {
         })
     }
 
-    pub async fn writable(&self, name: &Name) -> Result<Arc<Table>, QueryError> {
+    /// What the client of a `COPY` is to send.
+    pub async fn copy_columns(&self, copy: &CopyFrom) -> Result<SchemaRef, QueryError> {
+        let (name, table) = match self.is_temporary(&Write::Copy(copy.clone())) {
+            true => self.temporary(&copy.table).map(|(name, table)| (name, table.named()))?,
+            false => self.writable(&copy.table).await.map(|table| (table.name().clone(), Named::Iceberg(table)))?,
+        };
+        Ok(BoundCopy::new(copy, &name, &table)?.columns)
+    }
+
+    /// The columns of a new table's query, if it has one, and its rows, if they are wanted.
+    pub(super) async fn selected(
+        &self,
+        create: &CreateTable,
+        parameters: &[ArrayRef],
+        recorder: &mut Recorder,
+    ) -> Result<(Option<SchemaRef>, Option<(BatchStream, Slot<'_>)>), QueryError> {
+        Ok(match &create.query {
+            None => (None, None),
+            Some(query) if create.is_empty => (Some(self.route(query, parameters).await?.0.columns), None),
+            Some(query) => {
+                let (query, batches, slot) = self.open(query, parameters, recorder).await?;
+                (Some(query.columns.clone()), Some((batches, slot)))
+            }
+        })
+    }
+
+    pub(super) async fn writable(&self, name: &Name) -> Result<Arc<Table>, QueryError> {
         let table = self.target(name).await?;
         self.check_one_catalog(table.name())?;
         self.identity.group.guards.check_unmasked(table.name())?;
@@ -93,19 +123,13 @@ impl Request {
         let (lake, name) = (&self.shared.lake, self.new_name(&create.name).await?);
         self.check_one_catalog(&name)?;
         self.identity.group.guards.check_unmasked(&name)?;
-        match self.view.target(lake, vec![name.clone()]).await.map_err(|error| from_lake(&error))? {
-            Some(_) if create.if_not_exists => return Ok(None),
-            Some(_) => return Err(from_lake(&LakeError::TableExists(name))),
-            None => {}
+        let table = self.view.target(lake, &name).await.map_err(|error| from_lake(&error))?;
+        match table.is_some() || self.is_view(&name).await? {
+            true if create.if_not_exists => return Ok(None),
+            true => return Err(from_lake(&LakeError::TableExists(name))),
+            false => {}
         }
-        let (selected, running) = match &create.query {
-            None => (None, None),
-            Some(query) if create.is_empty => (Some(self.route(query, parameters).await?.0.columns), None),
-            Some(query) => {
-                let (query, batches, slot) = self.open(query, parameters, recorder).await?;
-                (Some(query.columns.clone()), Some((batches, slot)))
-            }
-        };
+        let (selected, running) = self.selected(create, parameters, recorder).await?;
         let definition = self.without_tables(|context| bind_definition(create, selected.as_deref(), context))?;
         self.check_properties(definition.properties.keys())?;
         let table = lake.define(&name, &definition).await.map_err(|error| from_lake(&error))?;

@@ -4,31 +4,46 @@ use icepilot_lake::{Change, Commit, Conflict, Lake, LakeError};
 use icepilot_sql::from_lake;
 use icepilot_types::{QueryError, SqlState};
 
-/// One change for each statement and table, oldest first. Dropping them deletes their files.
+use crate::gateway::temporary::Temporaries;
+
 #[derive(Default)]
-pub struct Staged(Vec<Change>);
+pub struct Staged {
+    /// One for each statement and table, oldest first. Dropping them deletes their files.
+    changes: Vec<Change>,
+    /// The session's temporary tables, if they have changed.
+    temporaries: Option<Temporaries>,
+}
 
 impl Staged {
     pub fn of(changes: Vec<Change>) -> Self {
-        Self(changes)
+        Self { changes, temporaries: None }
+    }
+
+    pub fn with_temporaries(mut self, temporaries: Temporaries) -> Self {
+        self.temporaries = Some(temporaries);
+        self
+    }
+
+    pub fn take_temporaries(&mut self) -> Option<Temporaries> {
+        self.temporaries.take()
     }
 
     pub fn changes(&self) -> &[Change] {
-        &self.0
+        &self.changes
     }
 
     pub fn append(&mut self, mut later: Self) {
-        self.0.append(&mut later.0);
+        self.changes.append(&mut later.changes);
     }
 
     pub fn truncate(&mut self, count: usize) {
-        drop(Self(self.0.split_off(count)));
+        drop(Self::of(self.changes.split_off(count)));
     }
 
     /// Commits `merged`, which has the same files in one change for each table. Not safe to cancel.
     pub async fn commit_as(mut self, merged: &[Change], lake: &Lake) -> Result<(), QueryError> {
         // From here on the files may be live, whatever becomes of this task.
-        let changes = std::mem::take(&mut self.0);
+        let changes = std::mem::take(&mut self.changes);
         match lake.commit(merged).await {
             Commit::Applied(_) => Ok(()),
             Commit::Unknown(cause) => Err(outcome_unknown(&cause)),
@@ -42,8 +57,8 @@ impl Staged {
 
 impl Drop for Staged {
     fn drop(&mut self) {
-        if let (false, Ok(runtime)) = (self.0.is_empty(), tokio::runtime::Handle::try_current()) {
-            runtime.spawn(discard(std::mem::take(&mut self.0)));
+        if let (false, Ok(runtime)) = (self.changes.is_empty(), tokio::runtime::Handle::try_current()) {
+            runtime.spawn(discard(std::mem::take(&mut self.changes)));
         }
     }
 }

@@ -19,6 +19,7 @@ use crate::{Call, Function};
 /// Each subquery that reads the results of another doubles the plan.
 const MAX_NODES_COPIED: usize = 5_000;
 
+#[derive(Clone)]
 pub(super) struct Domain {
     /// Has at least the outer query's values, however often it is read.
     source: LogicalPlan,
@@ -26,6 +27,8 @@ pub(super) struct Domain {
     types: Vec<Type>,
     /// The outer rows themselves, which need no joining back.
     is_whole: bool,
+    /// The working tables of the recursions that it is being moved into, with their fields. The last hold its values.
+    pub carriers: Vec<(String, Vec<(String, Type)>)>,
 }
 
 impl Domain {
@@ -37,16 +40,22 @@ impl Domain {
             return Err(unsupported(format_args!("this subquery on an outer value of type {ty}")));
         }
         let source = if names.is_empty() { plan::one_row() } else { superset(outer, &names)? };
-        Ok(Self { source, names, types, is_whole: false })
+        Ok(Self { source, names, types, is_whole: false, carriers: Vec::new() })
     }
 
     pub fn whole(outer: &LogicalPlan) -> Self {
         let names = plan::fields(outer).into_iter().map(|computed| computed.field).collect();
-        Self { source: outer.clone(), names, types: Vec::new(), is_whole: true }
+        Self { source: outer.clone(), names, types: Vec::new(), is_whole: true, carriers: Vec::new() }
     }
 
     pub fn is_read_by(&self, plan: &LogicalPlan) -> bool {
-        has_node(plan, |node| has_expr(node, |expr| self.position(expr).is_some()))
+        has_node(plan, |node| self.carrier(node).is_some() || has_expr(node, |expr| self.position(expr).is_some()))
+    }
+
+    /// The working table that `node` is a scan of.
+    pub fn carrier(&self, node: &LogicalPlan) -> Option<&(String, Vec<(String, Type)>)> {
+        let LogicalPlan::TableScan(scan) = node else { return None };
+        self.carriers.iter().find(|(name, _)| name == scan.table_name.table())
     }
 
     /// `expr` reading `keys` in place of the outer values.

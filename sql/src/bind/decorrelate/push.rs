@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use datafusion::logical_expr::{
-    Aggregate, Expr, Join, JoinType, Limit, LogicalPlan, Projection, SortExpr, Window, lit,
+    Aggregate, Expr, Join, JoinType, Limit, LogicalPlan, Projection, RecursiveQuery, SortExpr, Window, lit,
 };
 
 use super::domain::Domain;
@@ -11,6 +11,7 @@ use super::{Decorrelator, depends_on};
 use crate::bind::from::join_plans;
 use crate::bind::query::field;
 use crate::bind::scope::Computed;
+use crate::bind::with::scan_working_table;
 use crate::bind::{Result, plan, window};
 use crate::error::{ForClient, unsupported};
 
@@ -68,6 +69,12 @@ impl Decorrelator {
                 let Keyed { plan, keys } = self.push(domain, &filter.input)?;
                 Ok(Keyed { plan: plan::filter(plan, domain.substitute(&filter.predicate, &keys)?)?, keys })
             }
+            LogicalPlan::RecursiveQuery(recursion) => self.push_recursion(domain, recursion),
+            LogicalPlan::Projection(projection) if let Some((name, stored)) = domain.carrier(&projection.input) => {
+                let keys: Vec<_> = domain.names.iter().map(|_| self.generate_name()).collect();
+                let fields = plan::fields(node).into_iter().map(|computed| computed.field).chain(keys.clone());
+                Ok(Keyed { plan: scan_working_table(name, stored, fields)?, keys })
+            }
             LogicalPlan::Projection(projection) => {
                 let Keyed { plan, keys } = self.push(domain, &projection.input)?;
                 let exprs = [substituted(domain, &projection.expr, &keys)?, columns(&keys)].concat();
@@ -92,8 +99,26 @@ impl Decorrelator {
                 let Keyed { plan, keys } = self.push(domain, &unnest.input)?;
                 Ok(Keyed { plan: plan::unnest_columns(plan, unnest.exec_columns.clone())?, keys })
             }
-            _ => Err(unsupported("a recursive query that reads an outer query's columns")),
+            _ => Err(unsupported("reading an outer query's columns in this place")),
         }
+    }
+
+    /// One recursion serves all outer values. Each row carries its own from round to round.
+    fn push_recursion(&mut self, domain: &Domain, recursion: &RecursiveQuery) -> Result<Keyed> {
+        let keys: Vec<_> = domain.names.iter().map(|_| self.generate_name()).collect();
+        let keyed = |rows: Keyed| {
+            let fields = [plan::fields(&recursion.static_term), plan::renamed(&rows.keys, &keys)].concat();
+            plan::project(rows.plan, fields).map(Arc::new)
+        };
+        let first = keyed(self.push(domain, &recursion.static_term)?)?;
+        let typed = |Computed { field, .. }| plan::type_of(&first, &field).map(|ty| (field, ty));
+        let mut within = domain.clone();
+        within
+            .carriers
+            .push((recursion.name.clone(), plan::fields(&first).into_iter().map(typed).collect::<Result<_>>()?));
+        let step = keyed(self.push(&within, &recursion.recursive_term)?)?;
+        let rows = RecursiveQuery::try_new(recursion.name.clone(), first, step, recursion.is_distinct).for_client()?;
+        Ok(Keyed { plan: LogicalPlan::RecursiveQuery(rows), keys })
     }
 
     fn push_join(&mut self, domain: &Domain, join: &Join) -> Result<Keyed> {

@@ -6,11 +6,11 @@ use datafusion::logical_expr::{JoinType, LogicalPlan, lit};
 use icepilot_types::Type;
 use sqlparser::ast;
 
-use super::Target;
+use super::{Target, not_a_table};
 use crate::bind::from::Input;
 use crate::bind::scope::{Clause, Scope};
 use crate::bind::typed::Typed;
-use crate::bind::{Binder, Result, Source, plan};
+use crate::bind::{Binder, Named, Result, Source, plan};
 use crate::error::unsupported;
 use crate::parse::write::rows::Assignment;
 
@@ -54,8 +54,11 @@ impl<'a> Binder<'a> {
     }
 
     pub(super) fn old_rows(&mut self, target: &Target, alias: Option<&str>) -> Result<(Input, OldRow)> {
-        let table = target.table.with_metadata_columns();
-        let (plan, mut scope) = self.scan(target.table.name(), Source::Iceberg(table))?;
+        let (plan, mut scope) = match &target.table {
+            Named::Iceberg(table) => self.scan(&target.name, Source::Iceberg(table.with_metadata_columns()))?,
+            Named::Temporary { table, rows } => self.numbered(&target.name, table, rows)?,
+            Named::View(_) | Named::System { .. } | Named::Unusable(_) => return Err(not_a_table(&target.name)),
+        };
         if let Some(alias) = alias {
             let qualifier: Rc<[String]> = [alias.into()].into();
             scope.columns.iter_mut().for_each(|column| column.qualifier = qualifier.clone());
@@ -75,10 +78,10 @@ impl<'a> Binder<'a> {
     ) -> Result<Vec<Typed>> {
         let positions = target.positions(assignments.iter().map(|(column, _)| column))?;
         let mut row = old.values.clone();
-        for (position, column) in target.table.columns().iter().enumerate() {
+        for (position, column) in target.columns.iter().enumerate() {
             match positions.iter().position(|assigned| *assigned == position) {
                 Some(index) => row[position] = self.stored(target, position, &assignments[index].1, scope)?,
-                None if column.data_type.as_ref() == Ok(&row[position].ty.to_arrow()) => {}
+                None if column.data_type == row[position].ty.to_arrow() => {}
                 None => {
                     return Err(unsupported(format_args!("an update that keeps column \"{}\"", column.name))
                         .with_hint("It holds nanoseconds, which SQL would round off."));

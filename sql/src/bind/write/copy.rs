@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::{Field, Schema, SchemaRef};
+use arrow::datatypes::{Schema, SchemaRef};
 use datafusion::common::ScalarValue;
-use icepilot_lake::{Edit, Table};
+use icepilot_lake::{Edit, TableName};
 use icepilot_types::SqlState;
 
 use super::Target;
 use crate::CopyFrom;
-use crate::bind::Result;
+use crate::bind::{Named, Result};
 use crate::error::ForClient;
 
 pub struct BoundCopy {
@@ -22,11 +22,11 @@ pub struct BoundCopy {
 }
 
 impl BoundCopy {
-    pub fn new(copy: &CopyFrom, table: &Arc<Table>) -> Result<Self> {
-        let target = Target::of(table)?;
+    pub fn new(copy: &CopyFrom, name: &TableName, table: &Named) -> Result<Self> {
+        let target = Target::of(name, table)?;
         let positions = target.positions(copy.columns.iter())?;
-        let fields = table.columns().iter().zip(&target.types);
-        let fields: Vec<_> = fields.map(|(column, ty)| Field::new(&column.name, ty.to_arrow(), true)).collect();
+        let fields = target.columns.iter().zip(&target.types);
+        let fields: Vec<_> = fields.map(|(column, ty)| ty.field(&column.name)).collect();
         let whole = Arc::new(Schema::new(fields));
         let defaults = target.row(&[], Vec::new())?.iter().filter_map(|value| value.literal().cloned()).collect();
         Ok(Self { columns: whole.project(&positions).for_client()?.into(), positions, defaults, whole })

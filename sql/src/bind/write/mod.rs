@@ -9,27 +9,28 @@ mod copy;
 mod define;
 mod insert;
 mod merge;
-
-use std::sync::Arc;
+mod temporary;
 
 use arrow::array::{AsArray, RecordBatch};
 use arrow::compute::{filter_record_batch, is_not_null};
 use arrow::datatypes::Int64Type;
-use icepilot_lake::{Column, Command, Edit, LakeError, Table};
-use icepilot_types::{SqlState, Type};
+use datafusion::logical_expr::lit;
+use icepilot_lake::{Column, Command, Edit, LakeError, NewColumn, TableName};
+use icepilot_types::{QueryError, SqlState, Type};
 use sqlparser::ast;
 
 use super::query::{Body, Item};
 use super::scope::{Clause, Relation, Scope};
 use super::typed::Typed;
-use super::{Binder, Result, Source, no_such_table};
-use crate::error::ForClient;
+use super::{Binder, Named, Result, no_such_table};
+use crate::error::{ForClient, unsupported};
 use crate::from_lake;
 use crate::parse::folded;
 use crate::parse::write::rows::{Action, Dml};
 pub use call::{RewriteCall, bind_call, call_parameters};
 pub use copy::BoundCopy;
 pub use define::{bind_alterations, bind_definition};
+pub use temporary::TemporaryTable;
 
 /// What a batch of a bound write's rows calls for.
 pub fn edits(command: Command, batch: RecordBatch) -> Result<Vec<Edit>> {
@@ -50,14 +51,16 @@ pub fn edits(command: Command, batch: RecordBatch) -> Result<Vec<Edit>> {
 
 /// The table that a statement writes to, with the SQL type of each column.
 struct Target {
-    table: Arc<Table>,
+    name: TableName,
+    table: Named,
+    columns: Vec<NewColumn>,
     types: Vec<Type>,
 }
 
 impl<'a> Binder<'a> {
     pub(super) fn dml(&mut self, dml: &'a Dml) -> Result<Relation> {
-        let Some((_, Source::Iceberg(table))) = self.find(&dml.table) else { return Err(no_such_table(&dml.table)) };
-        let (target, alias) = (&Target::of(table)?, dml.alias.as_deref());
+        let (name, table) = self.find(&dml.table).ok_or_else(|| no_such_table(&dml.table))?;
+        let (target, alias) = (&Target::of(name, table)?, dml.alias.as_deref());
         self.define(&dml.with, false)?;
         let (plan, values) = match &dml.action {
             Action::Insert { columns, source } => self.insert(target, columns, source.as_deref())?,
@@ -81,18 +84,24 @@ impl<'a> Binder<'a> {
 }
 
 impl Target {
-    fn of(table: &Arc<Table>) -> Result<Self> {
-        let type_of = |column: &Column| {
-            let unsupported =
-                |feature| from_lake(&LakeError::Unsupported { subject: table.name().to_string(), feature });
-            let data_type = column.data_type.as_ref().map_err(|feature| unsupported(feature.clone()))?;
-            Type::from_arrow(data_type).ok_or_else(|| crate::error::unsupported(data_type))
+    fn of(name: &TableName, table: &Named) -> Result<Self> {
+        let typed = |column: &Column| {
+            let unreadable = |feature| from_lake(&LakeError::Unsupported { subject: name.to_string(), feature });
+            let data_type = column.data_type.clone().map_err(unreadable)?;
+            let ty = Type::from_arrow(&data_type).ok_or_else(|| unsupported(&data_type))?;
+            let (name, required, default) = (column.name.clone(), column.required, column.write_default.clone());
+            Ok((NewColumn { name, data_type, required, default, comment: None }, ty))
         };
-        Ok(Self { table: table.clone(), types: table.columns().iter().map(type_of).collect::<Result<_>>()? })
+        let (columns, types) = match table {
+            Named::Iceberg(table) => table.columns().iter().map(typed).collect::<Result<(Vec<_>, Vec<_>)>>()?,
+            Named::Temporary { table, .. } => (table.columns.clone(), table.types.clone()),
+            Named::View(_) | Named::System { .. } | Named::Unusable(_) => return Err(not_a_table(name)),
+        };
+        Ok(Self { name: name.clone(), table: table.clone(), columns, types })
     }
 
-    fn column(&self, position: usize) -> &Column {
-        &self.table.columns()[position]
+    fn column(&self, position: usize) -> &NewColumn {
+        &self.columns[position]
     }
 
     /// Of the named columns, or with no names of all.
@@ -102,8 +111,8 @@ impl Target {
         }
         let mut positions = Vec::new();
         for name in names {
-            let Some(position) = self.table.columns().iter().position(|column| column.name == *name) else {
-                let message = format!("column \"{name}\" of relation \"{}\" does not exist", self.table.name().table);
+            let Some(position) = self.columns.iter().position(|column| column.name == *name) else {
+                let message = format!("column \"{name}\" of relation \"{}\" does not exist", self.name.table);
                 return Err(SqlState::UndefinedColumn.error(message));
             };
             if positions.contains(&position) {
@@ -116,10 +125,8 @@ impl Target {
 
     fn default(&self, position: usize) -> Result<Typed> {
         let ty = &self.types[position];
-        match &self.column(position).write_default {
-            Some(value) => {
-                Typed::constant(&value.cast_to(&ty.to_arrow()).and_then(|value| value.to_array()).for_client()?)
-            }
+        match &self.column(position).default {
+            Some(value) => Ok(Typed::new(lit(value.cast_to(&ty.to_arrow()).for_client()?), ty.clone())),
             None => Typed::null(ty.clone()),
         }
     }
@@ -130,4 +137,8 @@ impl Target {
         positions.iter().zip(values).for_each(|(position, value)| row[*position] = value);
         Ok(row)
     }
+}
+
+pub fn not_a_table(name: &TableName) -> QueryError {
+    SqlState::WrongObjectType.error(format!("\"{}.{}\" is not a table that can be changed", name.namespace, name.table))
 }

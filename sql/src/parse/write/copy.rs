@@ -1,4 +1,4 @@
-//! `COPY … FROM STDIN`, with its options in either spelling: <https://www.postgresql.org/docs/15/sql-copy.html>.
+//! `COPY … FROM STDIN`, and the options of any `COPY` in either spelling: <https://www.postgresql.org/docs/15/sql-copy.html>.
 
 use icepilot_types::{CopyFormat, CopyHeader, CopyKind, SqlState};
 use sqlparser::keywords::Keyword;
@@ -8,6 +8,7 @@ use super::{Write, rows};
 use crate::error::unsupported;
 use crate::parse::Name;
 use crate::parse::reader::{Reader, Result};
+use crate::parse::travel::is;
 
 #[derive(Clone, Debug)]
 pub struct CopyFrom {
@@ -19,7 +20,7 @@ pub struct CopyFrom {
 
 type Options = Vec<(String, Vec<String>)>;
 
-/// A `COPY` to anywhere, or from a file, is left to sqlparser and then refused.
+/// A `COPY` to or from a file or a program is left to sqlparser and then refused.
 pub(super) fn is_next(reader: &Reader) -> bool {
     let tokens = (reader.parser.index()..).map(|index| &reader.parser.token_at(index).token);
     let mut tokens = tokens.take_while(|token| **token != Token::EOF);
@@ -32,15 +33,46 @@ pub(super) fn parse(reader: &mut Reader) -> Result<Write> {
     reader.expect("COPY")?;
     let (table, columns) = (reader.name()?, rows::column_list(reader)?);
     reader.expect("FROM STDIN")?;
-    reader.takes("WITH");
-    let options = if reader.sees("(") { reader.parenthesized(option)? } else { older_options(reader)? };
+    let options = options(reader)?;
     if reader.sees("WHERE") {
         return Ok(Write::Unsupported("COPY with WHERE".into()));
     }
+    refuse(&options, &["force_quote", "force_quote_all"], "COPY FROM")?;
     Ok(Write::Copy(CopyFrom { table, columns, format: format(&options)? }))
 }
 
+pub(in crate::parse) fn is_to_client(reader: &Reader) -> bool {
+    let tokens = (reader.parser.index()..).map(|index| reader.parser.token_at(index));
+    let words = tokens.take_while(|token| token.token != Token::EOF);
+    let words = || words.filter(|token| !matches!(token.token, Token::Whitespace(_))).collect::<Vec<_>>();
+    reader.sees("COPY") && words().windows(2).any(|pair| is(pair[0], "TO") && is(pair[1], "STDOUT"))
+}
+
+/// Reads from `TO STDOUT` on.
+pub(in crate::parse) fn to_client(reader: &mut Reader) -> Result<CopyFormat> {
+    reader.expect("TO STDOUT")?;
+    let options = options(reader)?;
+    refuse(&options, &["force_null", "force_not_null"], "COPY TO")?;
+    let format = format(&options)?;
+    if format.header == CopyHeader::Match { Err(unsupported("HEADER match in COPY TO")) } else { Ok(format) }
+}
+
+fn refuse(options: &Options, names: &[&str], command: &str) -> Result<()> {
+    match options.iter().find(|(name, _)| names.contains(&name.as_str())) {
+        Some((name, _)) => Err(unsupported(format_args!("option \"{}\" of {command}", name.trim_end_matches("_all")))),
+        None => Ok(()),
+    }
+}
+
+fn options(reader: &mut Reader) -> Result<Options> {
+    reader.takes("WITH");
+    if reader.sees("(") { reader.parenthesized(option) } else { older_options(reader) }
+}
+
 fn option(reader: &mut Reader) -> Result<(String, Vec<String>)> {
+    if reader.takes("FORCE_QUOTE *") {
+        return Ok(("force_quote_all".into(), Vec::new()));
+    }
     let name = reader.identifier()?;
     let values = match reader.sees_any(&["(", ",", ")"]) {
         Some("(") => reader.parenthesized(Reader::identifier)?,
@@ -55,6 +87,10 @@ fn older_options(reader: &mut Reader) -> Result<Options> {
     while !reader.is_at_end() && !reader.sees("WHERE") {
         options.push(if reader.takes("FORCE NOT NULL") {
             ("force_not_null".into(), reader.list(Reader::identifier)?)
+        } else if reader.takes("FORCE QUOTE *") {
+            ("force_quote_all".into(), Vec::new())
+        } else if reader.takes("FORCE QUOTE") {
+            ("force_quote".into(), reader.list(Reader::identifier)?)
         } else if reader.takes("FORCE NULL") {
             ("force_null".into(), reader.list(Reader::identifier)?)
         } else {
@@ -108,6 +144,14 @@ fn format(options: &Options) -> Result<CopyFormat> {
             ("escape", CopyKind::Csv) => escape = Some(character()?),
             ("force_null", CopyKind::Csv) => format.force_null = values.clone(),
             ("force_not_null", CopyKind::Csv) => format.force_not_null = values.clone(),
+            ("force_quote", CopyKind::Csv) => format.force_quote = values.clone(),
+            ("force_quote_all", CopyKind::Csv) => format.force_quote_all = true,
+            ("quote" | "escape" | "force_quote" | "force_quote_all", _) | ("header", CopyKind::Binary) => {
+                return Err(unsupported(format_args!(
+                    "COPY option \"{}\" in this format",
+                    name.trim_end_matches("_all")
+                )));
+            }
             _ => return Err(SqlState::SyntaxError.error(format!("COPY option \"{name}\" is not one of this format"))),
         }
     }
@@ -119,6 +163,9 @@ fn format(options: &Options) -> Result<CopyFormat> {
     };
     if is_reserved || format.null.as_bytes().contains(&format.delimiter) {
         return Err(invalid(format!("COPY delimiter cannot be \"{}\"", char::from(format.delimiter))));
+    }
+    if format.null.contains(['\r', '\n']) || (kind == CopyKind::Csv && format.null.as_bytes().contains(&format.quote)) {
+        return Err(invalid("COPY null representation cannot hold a line break or the quote".into()));
     }
     Ok(format)
 }

@@ -1,6 +1,7 @@
 //! `CREATE TABLE`, with Iceberg's clauses as Spark spells them, or in `WITH` as Trino does.
 
 use std::collections::HashMap;
+use std::ops::ControlFlow;
 
 use icepilot_lake::{SortTerm, Term, Transform};
 use icepilot_types::SqlState;
@@ -9,13 +10,25 @@ use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;
 
 use super::Write;
+use crate::catalog::PG_TEMP;
 use crate::error::unsupported;
 use crate::parse::reader::{Reader, Result, within};
-use crate::parse::{Name, Query, Syntax};
+use crate::parse::{Name, Query, SearchPath, Syntax, name_parts};
+
+pub(super) const TEMPORARY: [&str; 6] = [
+    "CREATE TEMP TABLE",
+    "CREATE TEMPORARY TABLE",
+    "CREATE LOCAL TEMP TABLE",
+    "CREATE LOCAL TEMPORARY TABLE",
+    "CREATE GLOBAL TEMP TABLE",
+    "CREATE GLOBAL TEMPORARY TABLE",
+];
 
 #[derive(Clone, Debug, Default)]
 pub struct CreateTable {
+    /// That of a temporary table has its schema.
     pub name: Name,
+    pub on_commit: OnCommit,
     pub if_not_exists: bool,
     pub query: Option<Query>,
     /// `WITH NO DATA`
@@ -28,6 +41,15 @@ pub struct CreateTable {
     pub(crate) properties: HashMap<String, String>,
 }
 
+/// What becomes of a temporary table when a transaction commits.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum OnCommit {
+    #[default]
+    PreserveRows,
+    DeleteRows,
+    Drop,
+}
+
 #[derive(Clone, Debug)]
 pub(crate) struct ColumnSyntax {
     pub name: String,
@@ -37,9 +59,12 @@ pub(crate) struct ColumnSyntax {
     pub comment: Option<String>,
 }
 
-pub(super) fn parse(reader: &mut Reader) -> Result<Write> {
+pub(super) fn parse(reader: &mut Reader, is_temporary: bool) -> Result<Write> {
     let mut table =
         CreateTable { if_not_exists: reader.takes("IF NOT EXISTS"), name: reader.name()?, ..CreateTable::default() };
+    if is_temporary {
+        table.name = temporary(table.name)?;
+    }
     if reader.sees("(") && matches!(reader.parser.peek_nth_token_ref(2).token, Token::Comma | Token::RParen) {
         table.column_names = reader.parenthesized(Reader::identifier)?;
     } else if reader.sees("(") {
@@ -59,6 +84,34 @@ pub(super) fn parse(reader: &mut Reader) -> Result<Write> {
         table.is_empty = !reader.takes("WITH DATA") && reader.takes("WITH NO DATA");
     }
     Ok(Write::CreateTable(table))
+}
+
+/// Breaks with the write that a `SELECT INTO TEMP` is. Any other query is left as it was.
+pub(in crate::parse) fn select_into(mut query: Box<ast::Query>) -> Result<ControlFlow<Write, Box<ast::Query>>> {
+    let mut first = query.body.as_mut();
+    let into = loop {
+        match first {
+            ast::SetExpr::SetOperation { left, .. } => first = left.as_mut(),
+            ast::SetExpr::Select(select) => break select.into.take_if(|into| into.temporary),
+            _ => break None,
+        }
+    };
+    let Some(into) = into else { return Ok(ControlFlow::Continue(query)) };
+    let name = temporary(name_parts(&into.name))?;
+    let create = |query| Write::CreateTable(CreateTable { name, query: Some(query), ..CreateTable::default() });
+    Ok(ControlFlow::Break(Query::of(Syntax::Select(query))?.map_or_else(|nested| nested, create)))
+}
+
+fn temporary(name: Name) -> Result<Name> {
+    match &name[..] {
+        [table] => Ok(vec![PG_TEMP.into(), table.clone()]),
+        _ if is_in_temporary_schema(&name) => Ok(name),
+        _ => Err(SqlState::InvalidTableDefinition.error("cannot create temporary relation in non-temporary schema")),
+    }
+}
+
+fn is_in_temporary_schema(name: &Name) -> bool {
+    SearchPath { catalog: "", namespaces: &[] }.stated(name).iter().any(|name| name.namespace == PG_TEMP)
 }
 
 /// What follows a column's name.
@@ -102,6 +155,15 @@ fn clause(reader: &mut Reader, table: &mut CreateTable) -> Result<bool> {
         table.partitioning = reader.parenthesized(term)?;
     } else if reader.takes_any(&["SORTED BY", "ORDER BY", "WRITE ORDERED BY"]) {
         table.sort_order = sort_order(reader)?;
+    } else if reader.takes("ON COMMIT") {
+        if !is_in_temporary_schema(&table.name) {
+            return Err(SqlState::InvalidTableDefinition.error("ON COMMIT can only be used on temporary tables"));
+        }
+        table.on_commit = match () {
+            () if reader.takes("DELETE ROWS") => OnCommit::DeleteRows,
+            () if reader.takes("DROP") => OnCommit::Drop,
+            () => reader.expect("PRESERVE ROWS").map(|()| OnCommit::PreserveRows)?,
+        };
     } else if reader.takes("COMMENT") {
         table.properties.insert("comment".into(), reader.text()?);
     } else if reader.takes_any(&["WITH", "TBLPROPERTIES"]) {

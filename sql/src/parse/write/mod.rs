@@ -6,6 +6,7 @@ pub(crate) mod call;
 pub(crate) mod copy;
 pub(crate) mod create;
 pub(crate) mod rows;
+mod view;
 
 use icepilot_lake::Command;
 
@@ -14,7 +15,9 @@ use super::{Name, Query};
 pub use alter::AlterTable;
 pub use call::Procedure;
 pub use copy::CopyFrom;
-pub use create::CreateTable;
+pub(super) use create::select_into;
+pub use create::{CreateTable, OnCommit};
+pub use view::CreateView;
 
 #[derive(Clone, Debug)]
 pub enum Write {
@@ -41,6 +44,8 @@ pub enum Ddl {
     DropTable { names: Vec<Name>, if_exists: bool },
     AlterTable { name: Name, if_exists: bool, alter: AlterTable },
     RenameTable { name: Name, if_exists: bool, to: Rename },
+    CreateView(CreateView),
+    DropView { names: Vec<Name>, if_exists: bool },
 }
 
 #[derive(Clone, Debug)]
@@ -72,6 +77,8 @@ impl Ddl {
             Self::DropSchema { .. } => "DROP SCHEMA",
             Self::DropTable { .. } => "DROP TABLE",
             Self::AlterTable { .. } | Self::RenameTable { .. } => "ALTER TABLE",
+            Self::CreateView(_) => "CREATE VIEW",
+            Self::DropView { .. } => "DROP VIEW",
         }
     }
 }
@@ -99,7 +106,17 @@ pub(super) fn parse(reader: &mut Reader) -> Result<Option<Write>> {
         reader.takes_any(&["CASCADE", "RESTRICT"]);
         Write::Truncate(names)
     } else if reader.takes("CREATE TABLE") {
-        create::parse(reader)?
+        create::parse(reader, false)?
+    } else if reader.takes_any(&create::TEMPORARY) {
+        create::parse(reader, true)?
+    } else if reader.takes("CREATE VIEW") {
+        view::parse(reader, false)?
+    } else if reader.takes("CREATE OR REPLACE VIEW") {
+        view::parse(reader, true)?
+    } else if reader.takes("DROP VIEW") {
+        let (if_exists, names) = (reader.takes("IF EXISTS"), reader.list(Reader::name)?);
+        reader.takes_any(&["CASCADE", "RESTRICT"]);
+        Write::Define(Ddl::DropView { names, if_exists })
     } else if reader.takes("ALTER TABLE") {
         Write::Define(alter::parse(reader)?)
     } else if reader.takes("DROP TABLE") {

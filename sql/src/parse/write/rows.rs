@@ -187,7 +187,7 @@ fn when(reader: &mut Reader) -> Result<When> {
 }
 
 /// The list that may follow a table's name. Parentheses there may also open a query.
-pub(super) fn column_list(reader: &mut Reader) -> Result<Vec<String>> {
+pub(in crate::parse) fn column_list(reader: &mut Reader) -> Result<Vec<String>> {
     let is_list = reader.sees("(") && reader.sees_any(&["( SELECT", "( WITH", "( VALUES (", "( ("]).is_none();
     if is_list { reader.parenthesized(Reader::identifier) } else { Ok(Vec::new()) }
 }

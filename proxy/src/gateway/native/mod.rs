@@ -1,0 +1,160 @@
+//! A statement of a group with a `dialect`. It goes to that engine as it was written, once, and is never cached.
+
+mod words;
+
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use arrow::array::{ArrayRef, AsArray, RecordBatch};
+use arrow::datatypes::Int64Type;
+use futures::{FutureExt, TryStreamExt};
+use icepilot_protocols::{Description, Reply, Transaction};
+use icepilot_router::{Group, NamedEngine, Trace};
+use icepilot_sql::{Control, Placeholders, Statement};
+use icepilot_types::{QueryError, SqlState};
+
+use super::record::Recorder;
+use super::request::Request;
+use super::settings::Settings;
+use super::stream;
+
+const CHANGES: [&str; 4] = ["INSERT", "UPDATE", "DELETE", "MERGE"];
+
+pub(super) struct Native {
+    engine: NamedEngine,
+    sql: String,
+    kind: Kind,
+    /// Whether the client was told that it gives no rows.
+    is_rowless: AtomicBool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Kind {
+    Query,
+    /// `SHOW` or `DESCRIBE`.
+    Listing,
+    /// With `ANALYZE`, Trino runs the statement, even a write.
+    Explain {
+        may_write: bool,
+    },
+    /// With its command tag.
+    Change(&'static str),
+    Other,
+}
+
+impl Native {
+    /// `None` if the text is icepilot's to answer, as are the statements about the client's own session.
+    pub fn parse(sql: &str, group: &Group, settings: &Settings) -> Result<Option<Self>, QueryError> {
+        let Some(dialect) = group.dialect.as_ref().filter(|_| !is_about_session(sql, settings)) else {
+            return Ok(None);
+        };
+        let (sql, words) = words::outline(sql, dialect.has_backslash_escapes);
+        let words: Vec<_> = words.iter().map(String::as_str).collect();
+        let change = CHANGES.into_iter().find(|change| words.contains(change));
+        let kind = match words[..] {
+            ["USE" | "SET" | "RESET" | "PREPARE" | "DECLARE" | "START", ..] => {
+                let message = format!("{} would change the engine's session, and each statement has its own", words[0]);
+                let error = SqlState::FeatureNotSupported.error(message);
+                return Err(error.with_hint("Name each table with its catalog and schema."));
+            }
+            ["SELECT" | "VALUES" | "TABLE", ..] => Kind::Query,
+            ["WITH" | "FROM", ..] => change.map_or(Kind::Query, Kind::Change),
+            ["SHOW" | "DESCRIBE" | "DESC", ..] => Kind::Listing,
+            ["EXPLAIN", "ANALYZE", "SELECT", ..] | ["EXPLAIN", "ANALYZE", "VERBOSE", "SELECT", ..] => {
+                Kind::Explain { may_write: false }
+            }
+            ["EXPLAIN", ..] => Kind::Explain { may_write: words.contains(&"ANALYZE") },
+            _ => CHANGES.into_iter().find(|change| words.first() == Some(change)).map_or(Kind::Other, Kind::Change),
+        };
+        Ok(Some(Self { engine: dialect.engine.clone(), sql: sql.into(), kind, is_rowless: AtomicBool::new(false) }))
+    }
+
+    /// Asks for the columns of something harmless that has the same. What may be a write is said to have none.
+    pub async fn describe(&self, request: &Request) -> Result<Description, QueryError> {
+        self.check_group(&request.identity.group)?;
+        let probe = match self.kind {
+            Kind::Query => format!("SELECT * FROM ({}\n) LIMIT 0", self.sql),
+            Kind::Listing => self.sql.clone(),
+            Kind::Explain { .. } => "EXPLAIN SELECT 1".into(),
+            Kind::Change(_) | Kind::Other => {
+                self.is_rowless.store(true, Ordering::Relaxed);
+                return Ok(Description { parameters: Vec::new(), columns: None });
+            }
+        };
+        let ask = async {
+            let _slot = request.identity.group.queue.slot(&request.identity.client.user).await?;
+            let (columns, mut batches) = self.engine.run_native(&probe, &Trace::default()).await?;
+            while batches.try_next().await?.is_some() {}
+            Ok(Description { parameters: Vec::new(), columns: Some(columns) })
+        };
+        request.in_time(ask).await
+    }
+
+    pub fn check(
+        &self,
+        group: &Group,
+        transaction: Transaction,
+        is_read_only: bool,
+        parameters: &[ArrayRef],
+    ) -> Result<(), QueryError> {
+        self.check_group(group)?;
+        let may_write = matches!(self.kind, Kind::Change(_) | Kind::Other | Kind::Explain { may_write: true });
+        if !parameters.is_empty() {
+            Err(SqlState::FeatureNotSupported.error("a statement in an engine's own dialect takes no parameters"))
+        } else if may_write && is_read_only {
+            Err(SqlState::ReadOnlySqlTransaction.error("cannot execute this statement in a read-only transaction"))
+        } else if may_write && transaction != Transaction::Idle {
+            let message = format!("engine \"{}\" would commit this statement at once", self.engine.name);
+            Err(SqlState::ActiveSqlTransaction.error(message).with_hint("Run it outside a transaction block."))
+        } else {
+            Ok(())
+        }
+    }
+
+    pub async fn execute(&self, request: Request, recorder: Recorder) -> Result<Reply, QueryError> {
+        let (engine, sql) = (self.engine.clone(), self.sql.clone());
+        let started = stream::spawn(request, recorder, stream::Pace::Engine, move |request, output| {
+            async move {
+                let slot = request.identity.group.queue.slot(&request.identity.client.user).await?;
+                let (columns, batches) = engine.run_native(&sql, &output.recorder.trace()).await?;
+                output.send(columns, batches, slot).await
+            }
+            .boxed()
+        });
+        let is_rowless = matches!(self.kind, Kind::Change(_)) || self.is_rowless.load(Ordering::Relaxed);
+        match started.await? {
+            Reply::Rows { columns, rows } if is_rowless || columns.fields().is_empty() => {
+                let last = rows.try_fold(None, |_, batch| async move { Ok(count(&batch)) }).await?;
+                Ok(match (self.kind, last) {
+                    (Kind::Change(command), Some(rows)) => Reply::Changed { command, rows },
+                    _ => Reply::Done("OK"),
+                })
+            }
+            reply => Ok(reply),
+        }
+    }
+
+    /// The session may have moved to a group with guards since the statement was prepared.
+    fn check_group(&self, group: &Group) -> Result<(), QueryError> {
+        if group.dialect.as_ref().is_some_and(|dialect| dialect.engine.name == self.engine.name) {
+            return Ok(());
+        }
+        let (group, engine) = (&group.name, &self.engine.name);
+        Err(SqlState::InsufficientPrivilege
+            .error(format!("group \"{group}\" doesn't speak the dialect of \"{engine}\"")))
+    }
+}
+
+fn is_about_session(sql: &str, settings: &Settings) -> bool {
+    let is_ours = |statement: &Statement| match statement {
+        Statement::Control(Control::Set { name, .. } | Control::Show(Some(name))) => settings.get(name).is_some(),
+        statement => matches!(statement, Statement::Control(_)),
+    };
+    icepilot_sql::parse(sql, Placeholders::Numbered)
+        .is_ok_and(|all| all.iter().all(|(_, statement)| is_ours(statement)))
+}
+
+/// Trino answers a write with how many rows it changed. Spark doesn't say.
+fn count(batch: &RecordBatch) -> Option<u64> {
+    let [column] = batch.columns() else { return None };
+    column.as_primitive_opt::<Int64Type>()?.iter().next()??.try_into().ok()
+}

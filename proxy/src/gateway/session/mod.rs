@@ -1,0 +1,332 @@
+//! One client's session. It answers the statements about itself, and hands the others to a [`Request`] or a [`Job`].
+
+mod control;
+mod postgres;
+
+use std::sync::Arc;
+
+use arrow::array::ArrayRef;
+use async_trait::async_trait;
+use icepilot_protocols::{Description, Protocol, Reply, Rows, Transaction};
+use icepilot_sql::{Control, Parameters, Placeholders, Query, Statement, WireCommand, Write};
+use icepilot_types::{QueryError, SqlState, Type, Zone};
+use tokio::task::JoinHandle;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::native::Native;
+use super::record::Recorder;
+use super::request::Request;
+use super::settings::Settings;
+use super::stream::Pace;
+use super::transaction::Transactions;
+use super::write::{Job, Written};
+use super::{Identity, Shared, stream};
+use crate::config::Origin;
+use postgres::Implicit;
+
+/// Parsing more than this takes long enough to hold up the other connections of an I/O thread.
+const LONG_TEXT_BYTES: usize = 16 << 10;
+
+pub struct Session {
+    shared: Arc<Shared>,
+    /// In the user's own group.
+    login: Arc<Identity>,
+    /// What `RESET` returns to.
+    initial: Arc<Settings>,
+    transactions: Transactions,
+    /// To `transactions` it is a block like any other, and to the client none.
+    implicit: Option<Implicit>,
+    /// Outlives a cancelled statement, whose commit may be under way.
+    writing: Option<JoinHandle<Result<Written, QueryError>>>,
+    warning: Option<QueryError>,
+}
+
+pub struct Parsed {
+    /// All that the client sent with it, in which errors have their positions.
+    source: Option<Arc<str>>,
+    text: Arc<str>,
+    statement: Statement,
+    /// If it is in an engine's own dialect. `statement` is then one that nothing else runs.
+    native: Option<Native>,
+}
+
+impl Parsed {
+    fn locate(&self, error: QueryError) -> QueryError {
+        match &self.source {
+            Some(source) => icepilot_sql::locate(error, source),
+            None => error,
+        }
+    }
+}
+
+impl Session {
+    pub(super) fn new(shared: Arc<Shared>, identity: Identity) -> Result<Self, QueryError> {
+        let mut settings = Settings::new(&identity.client.user);
+        for (name, value) in &identity.client.settings {
+            settings.set(name, value, &engine_names(&shared))?;
+        }
+        let (login, initial) = (Arc::new(identity), Arc::new(settings));
+        let transactions = Transactions::new(initial.clone());
+        Ok(Self { shared, login, initial, transactions, implicit: None, writing: None, warning: None })
+    }
+
+    /// Takes a statement that was parsed in another dialect, past the same guard as any other.
+    pub(super) fn adopt(&self, text: &str, statement: Statement) -> Result<Arc<Parsed>, QueryError> {
+        let admitted = self.admit(None, vec![(text, statement)]).map_err(|error| self.refuse(text, error))?;
+        admitted.into_iter().next().ok_or_else(stream::crashed)
+    }
+
+    /// Records a statement that failed before it could run.
+    pub(super) fn refuse(&self, sql: &str, error: QueryError) -> QueryError {
+        self.recorder(sql).finish(Some(&error));
+        error
+    }
+
+    /// The read-only guard sees the whole text first, so that nothing of a refused one runs.
+    fn admit(&self, source: Option<Arc<str>>, all: Vec<(&str, Statement)>) -> Result<Vec<Arc<Parsed>>, QueryError> {
+        let (identity, mut temporary) = (self.identity(), self.transactions.temporary_names());
+        let guarded = |(text, statement): (&str, Statement)| {
+            let acting = match &statement {
+                Statement::Wire(command) if let WireCommand::Prepare { statement, .. } = &**command => statement,
+                statement => statement,
+            };
+            if !matches!(acting, Statement::Write(write) if temporary.foresee(write)) {
+                identity.group.guards.check_statement(acting)?;
+            }
+            let text = source.clone().filter(|source| source.len() == text.len()).unwrap_or_else(|| text.into());
+            Ok(Arc::new(Parsed { source: source.clone(), text, statement, native: None }))
+        };
+        all.into_iter().map(guarded).collect()
+    }
+
+    /// In the group that the settings select now. Nothing is remembered, so no rollback or `RESET` can leave it wrong.
+    fn identity(&self) -> Arc<Identity> {
+        let (login, settings) = (&self.login, self.transactions.settings());
+        let origin = Origin {
+            user: &login.client.user,
+            protocol: Some(login.client.protocol),
+            application_name: settings.label("application_name"),
+            tag: settings.label("icepilot.tag"),
+        };
+        match self.shared.groups.get(self.shared.config.group_for(&login.group.name, origin)) {
+            Some(group) if group.name != login.group.name => {
+                Arc::new(Identity { group: group.clone(), ..Identity::clone(login) })
+            }
+            _ => login.clone(),
+        }
+    }
+
+    pub(super) fn request(&self) -> Request {
+        let (identity, mut settings) = (self.identity(), self.transactions.settings().clone());
+        if let Some(limit) = identity.group.statement_timeout
+            && settings.statement_timeout.is_none_or(|own| own > limit)
+        {
+            Arc::make_mut(&mut settings).statement_timeout = Some(limit);
+        }
+        Request { shared: self.shared.clone(), identity, settings, view: self.transactions.view() }
+    }
+
+    fn recorder(&self, sql: &str) -> Recorder {
+        Recorder::start(self.shared.log.clone(), &self.identity(), sql)
+    }
+
+    fn check_not_failed(&self, statement: &Statement) -> Result<(), QueryError> {
+        let recovers =
+            matches!(statement, Statement::Control(Control::Commit | Control::Rollback | Control::RollbackTo(_)));
+        if self.transactions.status() == Transaction::Failed && !recovers {
+            let message = "current transaction is aborted, commands ignored until end of transaction block";
+            return Err(SqlState::InFailedSqlTransaction.error(message));
+        }
+        Ok(())
+    }
+
+    /// Does what runs no query, such as binding, off the connection's thread.
+    async fn plan<T, Work>(&self, parsed: &Parsed, work: impl FnOnce(Request) -> Work) -> Result<T, QueryError>
+    where
+        T: Send + 'static,
+        Work: Future<Output = Result<T, QueryError>> + Send + 'static,
+    {
+        let request = self.request();
+        let task = AbortOnDropHandle::new(request.identity.group.cpu.clone().spawn(work(request)));
+        task.await.unwrap_or_else(|_| Err(stream::crashed())).map_err(|error| self.refuse(&parsed.text, error))
+    }
+
+    async fn query(
+        &mut self,
+        parsed: &Parsed,
+        query: &Query,
+        parameters: &[ArrayRef],
+        pace: Pace,
+    ) -> Result<Reply, QueryError> {
+        let mut assignments = Vec::new();
+        if query.may_set_config {
+            let (query, values) = (query.clone(), parameters.to_vec());
+            let bind = |request: Request| async move { request.bind(&query, Parameters::Values(&values)).await };
+            assignments = self.plan(parsed, bind).await?.assignments;
+        }
+        let recorder = self.recorder(&parsed.text);
+        let reply = stream::start(self.request(), query.clone(), None, parameters.to_vec(), recorder, pace).await?;
+        for assignment in &assignments {
+            self.control(assignment)?;
+        }
+        self.warning = None;
+        Ok(reply)
+    }
+
+    async fn write(
+        &mut self,
+        parsed: &Parsed,
+        write: &Write,
+        parameters: &[ArrayRef],
+        copied: Option<Rows>,
+    ) -> Result<Reply, QueryError> {
+        if !self.request().is_temporary(write) {
+            // The group may have changed since the statement was parsed.
+            let verdict = self.identity().group.guards.check_statement(&parsed.statement);
+            verdict.map_err(|refusal| self.refuse(&parsed.text, refusal.into()))?;
+            if self.transactions.settings().is_read_only() {
+                let message = format!("cannot execute {} in a read-only transaction", write.command());
+                return Err(self.refuse(&parsed.text, SqlState::ReadOnlySqlTransaction.error(message)));
+            }
+        }
+        if let (Write::Copy(copy), None) = (write, &copied) {
+            let columns = self.request().copy_columns(copy).await.map_err(|error| self.refuse(&parsed.text, error))?;
+            return Ok(Reply::CopyIn { columns, format: copy.format.clone() });
+        }
+        let (write, parameters) = (write.clone(), parameters.to_vec());
+        self.run(&parsed.text, |job| async move { job.run(&write, &parameters, copied).await }).await
+    }
+
+    async fn run<Work>(&mut self, sql: &str, work: impl FnOnce(Job) -> Work) -> Result<Reply, QueryError>
+    where
+        Work: Future<Output = Result<Written, QueryError>> + Send + 'static,
+    {
+        let stands_alone = self.implicit.as_ref().is_some_and(|implicit| implicit.stands_alone);
+        let in_block = self.transactions.status() != Transaction::Idle && !stands_alone;
+        let cancel = CancellationToken::new();
+        let _cancel_if_dropped = cancel.clone().drop_guard();
+        let job = Job { request: self.request(), recorder: self.recorder(sql), in_block, cancel };
+        self.writing = Some(job.request.identity.group.cpu.clone().spawn(work(job)));
+        icepilot_protocols::Session::settle(self).await.unwrap_or_else(|| Err(stream::crashed()))
+    }
+
+    /// Of a transaction that has not failed.
+    async fn commit(&mut self, sql: &str) -> Result<Reply, QueryError> {
+        let Some((staged, merged)) = self.transactions.take_writes() else {
+            self.end(true);
+            return Ok(Reply::Done("COMMIT"));
+        };
+        self.implicit = None;
+        self.run(sql, |job| job.commit(staged, merged)).await
+    }
+
+    fn end(&mut self, commits: bool) {
+        self.transactions.end(commits);
+        self.implicit = None;
+    }
+}
+
+#[async_trait]
+impl icepilot_protocols::Session for Session {
+    type Statement = Arc<Parsed>;
+
+    fn parse(&mut self, sql: &str) -> Result<Vec<Arc<Parsed>>, QueryError> {
+        let placeholders = match self.login.client.protocol {
+            Protocol::Postgres | Protocol::Mysql => Placeholders::Numbered,
+            Protocol::Flight => Placeholders::Either,
+        };
+        let parse = || match Native::parse(sql, &self.identity().group, self.transactions.settings())? {
+            None => self.check_rollbacks(self.admit(Some(sql.into()), icepilot_sql::parse(sql, placeholders)?)?),
+            native => {
+                let statement = Statement::Other { command: "a statement in an engine's dialect".into() };
+                Ok(vec![Arc::new(Parsed { source: None, text: sql.into(), statement, native })])
+            }
+        };
+        let statements = if sql.len() < LONG_TEXT_BYTES { parse() } else { tokio::task::block_in_place(parse) };
+        statements.map_err(|error| self.refuse(sql, icepilot_sql::locate(error, sql)))
+    }
+
+    async fn describe(&mut self, parsed: &Arc<Parsed>, declared: &[Option<Type>]) -> Result<Description, QueryError> {
+        self.check_not_failed(&parsed.statement)?;
+        let (described, declared) = (parsed.clone(), declared.to_vec());
+        let describe = |request: Request| async move {
+            match &described.native {
+                Some(native) => native.describe(&request).await,
+                None => request.describe(&described.statement, &declared).await,
+            }
+        };
+        self.plan(parsed, describe).await.map_err(|error| parsed.locate(error))
+    }
+
+    async fn execute(&mut self, parsed: &Arc<Parsed>, parameters: &[ArrayRef]) -> Result<Reply, QueryError> {
+        self.check_not_failed(&parsed.statement)?;
+        self.warning = None;
+        if let Some(native) = &parsed.native {
+            let is_read_only = self.transactions.settings().is_read_only();
+            let verdict = native.check(&self.identity().group, self.transaction(), is_read_only, parameters);
+            verdict.map_err(|error| self.refuse(&parsed.text, error))?;
+            return native.execute(self.request(), self.recorder(&parsed.text)).await;
+        }
+        let reply = match &parsed.statement {
+            Statement::Query(query) => self.query(parsed, query, parameters, Pace::Engine).await,
+            Statement::Explain { query, options } => {
+                let (request, recorder) = (self.request(), self.recorder(&parsed.text));
+                stream::start(request, query.clone(), Some(*options), parameters.to_vec(), recorder, Pace::Engine).await
+            }
+            Statement::Control(commit @ Control::Commit) if self.transactions.status() != Transaction::Failed => {
+                self.warning = self.warning_for(commit);
+                self.commit(&parsed.text).await
+            }
+            Statement::Control(control) => self.control(control),
+            Statement::Write(write) => self.write(parsed, write, parameters, None).await,
+            Statement::Wire(command) => {
+                let error = unsupported(command.command()).with_hint("It needs the Postgres protocol.");
+                Err(self.refuse(&parsed.text, error))
+            }
+            Statement::Other { command } => Err(self.refuse(&parsed.text, unsupported(command))),
+        };
+        reply.map_err(|error| parsed.locate(error))
+    }
+
+    async fn copy_in(&mut self, parsed: &Arc<Parsed>, rows: Rows) -> Result<u64, QueryError> {
+        let Statement::Write(write) = &parsed.statement else { return Err(stream::crashed()) };
+        match self.write(parsed, write, &[], Some(rows)).await? {
+            Reply::Changed { rows, .. } => Ok(rows),
+            _ => Err(stream::crashed()),
+        }
+    }
+
+    async fn settle(&mut self) -> Option<Result<Reply, QueryError>> {
+        let outcome = self.writing.as_mut()?.await.unwrap_or_else(|_| Err(stream::crashed()));
+        self.writing = None;
+        Some(outcome.map(|(reply, staged)| {
+            self.transactions.stage(staged);
+            reply
+        }))
+    }
+
+    fn fail(&mut self) {
+        if self.implicit.is_some() { self.end(false) } else { self.transactions.fail() }
+    }
+
+    fn transaction(&self) -> Transaction {
+        if self.implicit.is_some() { Transaction::Idle } else { self.transactions.status() }
+    }
+
+    fn time_zone(&self) -> Zone {
+        self.transactions.settings().zone.clone()
+    }
+
+    fn reported_settings(&self) -> Vec<(&'static str, String)> {
+        self.transactions.settings().reported()
+    }
+}
+
+fn engine_names(shared: &Shared) -> Vec<String> {
+    shared.config.engines_or_defaults().into_keys().collect()
+}
+
+pub(super) fn unsupported(command: &str) -> QueryError {
+    SqlState::FeatureNotSupported.error(format!("{command} is not supported"))
+}

@@ -1,0 +1,140 @@
+//! `pg_catalog` and `information_schema`. A relation's rows are made when it is scanned, from no more of the lake than
+//! the columns that are read call for.
+
+mod builtin;
+mod information;
+mod relations;
+mod schema;
+mod session;
+
+use std::fmt;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use async_trait::async_trait;
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::datasource::memory::MemorySourceConfig;
+use datafusion::error::DataFusionError;
+use datafusion::logical_expr::{Expr, TableType};
+use datafusion::physical_plan::ExecutionPlan;
+use icepilot_lake::TableName;
+use icepilot_sql::Named;
+use icepilot_sql::catalog::{Detail, Directory, Relation};
+
+use super::{Columns, Directories};
+use schema::{DEFINITIONS, Definition};
+
+pub(super) fn has(name: &TableName) -> bool {
+    definition(name).is_some()
+}
+
+pub(super) fn relation(name: &TableName, directories: &Directories) -> Option<Named> {
+    let definition = definition(name)?;
+    let provider = Arc::new(Provider { definition, catalog: name.catalog.clone(), directories: directories.clone() });
+    Some(Named::System { provider, types: definition.types() })
+}
+
+/// Their schemas' OIDs are left for the caller.
+pub(super) fn relations() -> impl Iterator<Item = Relation> {
+    DEFINITIONS.iter().map(|definition| definition.relation.clone())
+}
+
+fn definition(name: &TableName) -> Option<&'static Definition> {
+    DEFINITIONS
+        .iter()
+        .find(|Definition { relation, .. }| relation.name == name.table && relation.namespace == name.namespace)
+}
+
+struct Provider {
+    definition: &'static Definition,
+    catalog: String,
+    directories: Directories,
+}
+
+impl Provider {
+    /// A relation that isn't named here is empty, as a lake has no such things.
+    async fn rows(&self, read: &[&str]) -> Result<RecordBatch, DataFusionError> {
+        use Detail::{Names, Session, Structures};
+        let names_unless =
+            |columns: &[&str]| if read.iter().any(|name| columns.contains(name)) { Structures } else { Names };
+        let (detail, columns): (_, fn(&Directory) -> Columns) = match self.definition.relation.name.as_str() {
+            "pg_settings" => return self.definition.batch(session::pg_settings(self.directories.request())),
+            "pg_am" => (Session, |_| builtin::one_row(2)),
+            "pg_language" => (Session, |_| builtin::one_row(12)),
+            "pg_tablespace" => (Session, |_| builtin::one_row(1663)),
+            "pg_type" => (Session, |_| builtin::pg_type()),
+            "pg_proc" => (Session, |_| builtin::pg_proc()),
+            "pg_collation" => (Session, |_| builtin::pg_collation()),
+            "pg_database" => (Session, session::pg_database),
+            "pg_roles" => return self.of(Session, |directory| session::pg_roles(directory, self.user())).await,
+            "pg_user" => return self.of(Session, |directory| session::pg_user(directory, self.user())).await,
+            "pg_namespace" => (Names, relations::pg_namespace),
+            "pg_class" => (names_unless(&["relnatts", "reltuples", "relpages"]), relations::pg_class),
+            "pg_tables" => (Names, relations::pg_tables),
+            "pg_views" => (names_unless(&["definition"]), relations::pg_views),
+            "pg_stat_all_tables" => (names_unless(&["n_live_tup"]), relations::pg_stat_all_tables),
+            "pg_stat_user_tables" => (names_unless(&["n_live_tup"]), relations::pg_stat_user_tables),
+            "pg_attribute" => (Structures, relations::pg_attribute),
+            "pg_attrdef" => (Structures, relations::pg_attrdef),
+            "pg_description" => (Structures, relations::pg_description),
+            "information_schema_catalog_name" => (Session, information::catalog_name),
+            "character_sets" => (Session, information::character_sets),
+            "collations" => (Session, information::collations),
+            "schemata" => (Names, information::schemata),
+            "tables" => (Names, information::tables),
+            "table_privileges" => {
+                return self.of(Names, |directory| information::privileges(directory, self.user())).await;
+            }
+            "views" => (names_unless(&["view_definition"]), information::views),
+            "columns" => (Structures, information::columns),
+            _ => (Session, |_| Vec::new()),
+        };
+        self.of(detail, columns).await
+    }
+
+    async fn of(
+        &self,
+        detail: Detail,
+        columns: impl FnOnce(&Directory) -> Columns,
+    ) -> Result<RecordBatch, DataFusionError> {
+        let directory = self.directories.get(&self.catalog, detail).await;
+        let directory = directory.map_err(|error| DataFusionError::External(error.into()))?;
+        self.definition.batch(columns(&directory))
+    }
+
+    fn user(&self) -> &str {
+        &self.directories.request().identity.client.user
+    }
+}
+
+#[async_trait]
+impl TableProvider for Provider {
+    fn schema(&self) -> SchemaRef {
+        self.definition.schema.clone()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::View
+    }
+
+    async fn scan(
+        &self,
+        _: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        _: &[Expr],
+        _: Option<usize>,
+    ) -> Result<Arc<dyn ExecutionPlan>, DataFusionError> {
+        let fields = self.definition.schema.fields().iter().enumerate();
+        let read = fields.filter(|(position, _)| projection.is_none_or(|read| read.contains(position)));
+        let read: Vec<_> = read.map(|(_, field)| field.name().as_str()).collect();
+        let rows = self.rows(&read).await?;
+        Ok(MemorySourceConfig::try_new_exec(&[vec![rows]], self.schema(), projection.cloned())?)
+    }
+}
+
+impl fmt::Debug for Provider {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.definition.relation.name)
+    }
+}

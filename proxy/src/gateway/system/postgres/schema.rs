@@ -1,0 +1,88 @@
+//! The columns of each relation, read from the two lists beside this file.
+
+use std::sync::{Arc, LazyLock};
+
+use arrow::array::{RecordBatch, UInt32Array};
+use arrow::compute::{cast, take};
+use arrow::datatypes::{Field, Schema, SchemaRef};
+use datafusion::error::DataFusionError;
+use icepilot_sql::catalog::{INFORMATION_SCHEMA, PG_CATALOG, Relation, RelationKind};
+use icepilot_types::{CatalogType, Type, Zone, parse_column};
+
+use crate::gateway::system::{Columns, structure};
+
+pub(super) static DEFINITIONS: LazyLock<Vec<Definition>> = LazyLock::new(|| {
+    let lists =
+        [(PG_CATALOG, include_str!("pg_catalog.txt")), (INFORMATION_SCHEMA, include_str!("information_schema.txt"))];
+    let paragraphs =
+        lists.into_iter().flat_map(|(namespace, list)| list.split("\n\n").skip(1).map(move |text| (namespace, text)));
+    paragraphs.filter_map(|(namespace, text)| Definition::parse(namespace, text)).collect()
+});
+
+pub(super) struct Definition {
+    pub relation: Relation,
+    pub schema: SchemaRef,
+    /// For each column, the text of the value that every row has.
+    constants: Vec<Option<&'static str>>,
+}
+
+impl Definition {
+    pub fn types(&self) -> Vec<Type> {
+        self.relation.structure.columns.iter().map(|column| column.ty.clone()).collect()
+    }
+
+    /// `given` has the columns whose values differ from row to row. With none there are no rows.
+    pub fn batch(&self, given: Columns) -> Result<RecordBatch, DataFusionError> {
+        given.iter().try_for_each(|(name, _)| self.schema.index_of(name).map(drop))?;
+        let repeated = UInt32Array::from(vec![0; given.first().map_or(0, |(_, values)| values.len())]);
+        let mut columns = Vec::new();
+        for (column, constant) in self.relation.structure.columns.iter().zip(&self.constants) {
+            columns.push(match given.iter().find(|(name, _)| *name == column.name) {
+                Some((_, values)) => cast(values, &column.ty.to_arrow())?,
+                None => {
+                    let value = parse_column(&[*constant], &column.ty, &Zone::default());
+                    take(&value.map_err(|error| DataFusionError::External(error.into()))?, &repeated, None)?
+                }
+            });
+        }
+        Ok(RecordBatch::try_new(self.schema.clone(), columns)?)
+    }
+
+    fn parse(namespace: &str, text: &'static str) -> Option<Self> {
+        let mut words = text.split_whitespace();
+        let (name, oid) = (words.next()?.into(), words.next()?.parse().ok()?);
+        let kind = if words.next()? == "view" { RelationKind::View } else { RelationKind::Table };
+        let (mut columns, mut constants) = (Vec::new(), Vec::new());
+        for word in words {
+            let (column, constant) = word.split_once('=').map_or((word, None), |(column, text)| (column, Some(text)));
+            let (name, ty) = column.split_once(':')?;
+            columns.push((name, type_named(ty)?));
+            constants.push(constant);
+        }
+        let fields: Vec<_> = columns.iter().map(|(name, ty)| Field::new(*name, ty.to_arrow(), true)).collect();
+        let (namespace, structure) = (namespace.into(), Arc::new(structure::of_columns(columns.into_iter())));
+        let relation = Relation { oid, namespace, namespace_oid: 0, name, kind, is_writable: false, structure };
+        Some(Self { relation, schema: Arc::new(Schema::new(fields)), constants })
+    }
+}
+
+fn type_named(name: &str) -> Option<Type> {
+    Some(match name {
+        "bool" => Type::Bool,
+        "bytea" => Type::Bytea,
+        "char" => Type::CHAR,
+        "float4" => Type::Float4,
+        "int2" => Type::Int2,
+        "int2vector" => Type::Catalog(CatalogType::Int2Vector),
+        "int4" => Type::Int4,
+        "int8" => Type::Int8,
+        "name" => Type::NAME,
+        "oid" => Type::OID,
+        "oidvector" => Type::Catalog(CatalogType::OidVector),
+        "regproc" => Type::Catalog(CatalogType::Regproc),
+        "regtype" => Type::Catalog(CatalogType::Regtype),
+        "text" => Type::Text,
+        "timestamptz" => Type::Timestamptz,
+        array => Type::array_of(type_named(array.strip_suffix("[]")?)?),
+    })
+}

@@ -67,6 +67,7 @@ use sqlparser::ast;
 
 use crate::error::unsupported;
 use crate::parse::Syntax;
+use crate::parse::depth::{MAX_DEPTH, too_deep};
 use crate::{Control, Query, SearchPath};
 pub use call::POSTGRES_VERSION;
 use scope::{Clause, Scope};
@@ -75,7 +76,6 @@ pub use table::{Named, no_such_table, versions};
 use view::StoredView;
 use with::WithQuery;
 
-const MAX_DEPTH: usize = 400;
 /// Bounds the plan, which can outgrow the text where a `WITH` query or an operand is used twice.
 const MAX_NODES: usize = 500_000;
 const MAX_COLUMNS: usize = 1664;
@@ -225,9 +225,7 @@ impl<'a> Binder<'a> {
     /// Runs one level of recursion within the limits on depth and size.
     fn nested<T>(&mut self, bind: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         if self.depth == MAX_DEPTH {
-            return Err(
-                SqlState::StatementTooComplex.error(format!("statement is nested over {MAX_DEPTH} levels deep"))
-            );
+            return Err(too_deep());
         }
         self.spend(1)?;
         self.depth += 1;

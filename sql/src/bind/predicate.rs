@@ -186,17 +186,15 @@ pub(super) fn row_fields(expr: &ast::Expr) -> Option<Vec<&ast::Expr>> {
     }
 }
 
-/// The operands of `a AND b AND c`, found without recursing down the chain.
-fn chain<'a>(mut expr: &'a ast::Expr, operator: &BinaryOperator) -> Vec<&'a ast::Expr> {
-    let mut operands = Vec::new();
-    while let ast::Expr::BinaryOp { left, op, right } = bare(expr)
-        && op == operator
-    {
-        operands.push(right.as_ref());
-        expr = left;
+/// The operands of `a AND b AND c`, in order, however they are grouped.
+fn chain<'a>(expr: &'a ast::Expr, operator: &BinaryOperator) -> Vec<&'a ast::Expr> {
+    let (mut operands, mut rest) = (Vec::new(), vec![expr]);
+    while let Some(expr) = rest.pop() {
+        match bare(expr) {
+            ast::Expr::BinaryOp { left, op, right } if op == operator => rest.extend([&**right, &**left]),
+            _ => operands.push(expr),
+        }
     }
-    operands.push(expr);
-    operands.reverse();
     operands
 }
 

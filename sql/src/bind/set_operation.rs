@@ -27,7 +27,17 @@ impl<'a> Binder<'a> {
                     SetQuantifier::Distinct | SetQuantifier::None => false,
                     other => return Err(unsupported(other)),
                 };
-                let sides = [binder.set_expression(left)?, binder.set_expression(right)?];
+                // A chain of like unions is one, so that its length doesn't count as depth.
+                let (mut first, mut later) = (&**left, vec![&**right]);
+                while let ast::SetExpr::SetOperation { left, op: SetOperator::Union, set_quantifier: inner, right } =
+                    first
+                    && (*op, set_quantifier) == (SetOperator::Union, inner)
+                {
+                    later.push(right);
+                    first = left;
+                }
+                let sides = [first].into_iter().chain(later.into_iter().rev()).map(|side| binder.set_expression(side));
+                let sides = sides.collect::<Result<_>>()?;
                 binder.set_operation(*op, keeps_duplicates, sides)
             }
             other => Err(unsupported(other)),
@@ -38,7 +48,7 @@ impl<'a> Binder<'a> {
         &mut self,
         operator: SetOperator,
         keeps_duplicates: bool,
-        sides: [Relation; 2],
+        sides: Vec<Relation>,
     ) -> Result<Relation> {
         let compares_rows = operator != SetOperator::Union || !keeps_duplicates;
         let (branches, columns) = self.align(operator, sides, compares_rows)?;
@@ -54,31 +64,31 @@ impl<'a> Binder<'a> {
         Ok(Relation { plan, columns })
     }
 
-    /// Gives both sides the same fields, in their common types.
+    /// Gives all sides the same fields, in their common types.
     fn align(
         &mut self,
         operator: SetOperator,
-        sides: [Relation; 2],
+        sides: Vec<Relation>,
         compares_rows: bool,
     ) -> Result<(Vec<LogicalPlan>, Vec<Output>)> {
-        let [left, right] = sides;
-        if left.columns.len() != right.columns.len() {
+        let first = &sides[0].columns;
+        if sides.iter().any(|side| side.columns.len() != first.len()) {
             return Err(
                 SqlState::SyntaxError.error(format!("each {operator} query must have the same number of columns"))
             );
         }
-        let (mut fields, mut columns) = ([Vec::new(), Vec::new()], Vec::new());
-        for pair in left.columns.iter().zip(&right.columns) {
-            let values = [pair.0, pair.1].map(|column| column.unknown.clone().unwrap_or_else(|| column.value()));
-            let ((values, ty), field) = (self.unify(values.into(), &operator.to_string())?, self.generate_name());
+        let (mut fields, mut columns) = (vec![Vec::new(); sides.len()], Vec::new());
+        for (position, Output { name, .. }) in first.iter().enumerate() {
+            let values = sides.iter().map(|side| &side.columns[position]);
+            let values = values.map(|column| column.unknown.clone().unwrap_or_else(|| column.value()));
+            let ((values, ty), field) = (self.unify(values.collect(), &operator.to_string())?, self.generate_name());
             for (side, value) in fields.iter_mut().zip(values) {
                 let value = if compares_rows { self.groupable(value)? } else { value };
                 side.push(Computed { expr: value.expr, field: field.clone() });
             }
-            columns.push(Output { name: pair.0.name.clone(), field, ty, unknown: None });
+            columns.push(Output { name: name.clone(), field, ty, unknown: None });
         }
-        let branches =
-            [left.plan, right.plan].into_iter().zip(fields).map(|(side, fields)| plan::project(side, fields));
+        let branches = sides.into_iter().zip(fields).map(|(side, fields)| plan::project(side.plan, fields));
         Ok((branches.collect::<Result<_>>()?, columns))
     }
 

@@ -132,7 +132,7 @@ impl<'a> Binder<'a> {
         let mut table = self.working_table(&first, &definition.alias)?;
         let (mut step, mut uses) = self.step(position, right, &table)?;
         if uses == 0 {
-            return self.set_operation(SetOperator::Union, !is_distinct, [first, step]);
+            return self.set_operation(SetOperator::Union, !is_distinct, vec![first, step]);
         }
         if step.columns.len() != first.columns.len() {
             return Err(SqlState::SyntaxError.error("each UNION query must have the same number of columns"));

@@ -9,12 +9,14 @@ use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::{Token, TokenWithSpan};
 
 use super::Placeholders;
+use super::depth::{self, Effort};
 
 #[derive(Debug, Default)]
 pub(super) struct Postgres {
     pub placeholders: Placeholders,
     /// Whether the statement has a time travel clause. Reading those takes `at` and `before` away as aliases.
     pub travels: bool,
+    pub effort: Effort,
 }
 
 const BASE: PostgreSqlDialect = PostgreSqlDialect {};
@@ -40,6 +42,7 @@ impl Dialect for Postgres {
         parser
             .consume_token(&Token::Minus)
             .then(|| parser.parse_subexpr(BASE.prec_value(Precedence::Caret)).map(negate))
+            .or_else(|| self.effort.operand(parser))
     }
 
     /// The base dialect takes all of `b AND c` as the right side of `a IS DISTINCT FROM b AND c`.
@@ -55,6 +58,9 @@ impl Dialect for Postgres {
         } else {
             return None;
         };
+        if !depth::is_shallow(left) {
+            return Some(Err(self.effort.exhaust()));
+        }
         let right = parser.parse_subexpr(precedence);
         // As in PostgreSQL it doesn't chain, which also bounds the copying of `left`.
         if parser.peek_keyword(Keyword::IS) {

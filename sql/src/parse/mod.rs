@@ -2,6 +2,7 @@
 
 mod classify;
 mod control;
+pub(crate) mod depth;
 mod dialect;
 mod position;
 mod reader;
@@ -13,7 +14,7 @@ pub(crate) mod write;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use icepilot_types::{QueryError, SqlState};
+use icepilot_types::QueryError;
 use sqlparser::ast;
 
 use sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
@@ -29,10 +30,6 @@ pub(crate) use references::metadata_table;
 pub use wire::WireCommand;
 use write::Write;
 use write::rows::Dml;
-
-/// Bounds the depth of a syntax tree, and so the stack. Lists of values don't count.
-const MAX_WORDS_AND_OPERATORS: usize = 50_000;
-const MAX_NESTING: usize = 100;
 
 /// The parts of a dotted name, as PostgreSQL folds them.
 pub type Name = Vec<String>;
@@ -88,7 +85,7 @@ pub enum Placeholders {
 
 /// Returns each statement with its text.
 pub fn parse(sql: &str, placeholders: Placeholders) -> Result<Vec<(&str, Statement)>, QueryError> {
-    let tokens = tokenize(&Postgres { placeholders, travels: false }, sql)?;
+    let tokens = tokenize(&Postgres { placeholders, ..Postgres::default() }, sql)?;
     let mut offsets = Offsets::new(sql);
     let mut statements = Vec::new();
     for tokens in tokens.split(|token| token.token == Token::SemiColon) {
@@ -97,7 +94,7 @@ pub fn parse(sql: &str, placeholders: Placeholders) -> Result<Vec<(&str, Stateme
         let text = offsets.of(start)..offsets.of(end);
         let command = first.token.to_string().to_uppercase();
         let mut tokens = prepare(tokens, placeholders)?;
-        let dialect = Postgres { placeholders, travels: travel::respell(&mut tokens) };
+        let dialect = Postgres { placeholders, travels: travel::respell(&mut tokens), ..Postgres::default() };
         let mut reader = Reader::new(&dialect, tokens, &sql[..text.end], end);
         statements.push((sql[text].trim(), classify::statement(&mut reader, command)?));
     }
@@ -172,25 +169,12 @@ fn respell(tokens: &[TokenWithSpan], placeholders: Placeholders) -> Vec<TokenWit
 
 /// Numbers the `?` parameters, and refuses a statement that could exhaust the stack.
 fn prepare(tokens: &[TokenWithSpan], placeholders: Placeholders) -> Result<Vec<TokenWithSpan>, QueryError> {
-    let (mut tokens, mut question_marks, mut weight) = (dialect::respell(respell(tokens, placeholders)), 0, 0);
+    let mut tokens = dialect::respell(respell(tokens, placeholders));
     drop_for_read_only(&mut tokens);
-    let mut starts_item = false;
-    for TokenWithSpan { token, .. } in &mut tokens {
-        match token {
-            Token::Whitespace(_) => continue,
-            Token::Placeholder(name) if name == "?" => {
-                question_marks += 1;
-                *name = format!("${question_marks}");
-            }
-            Token::Comma | Token::LParen | Token::RParen => {}
-            Token::Number(..) | Token::SingleQuotedString(_) | Token::Placeholder(_) => {}
-            _ => weight += usize::from(!starts_item),
-        }
-        starts_item = *token == Token::Comma;
-    }
-    if weight > MAX_WORDS_AND_OPERATORS {
-        let message = format!("statement has over {MAX_WORDS_AND_OPERATORS} words and operators");
-        return Err(SqlState::StatementTooComplex.error(message));
+    depth::check_tokens(&tokens)?;
+    let is_question_mark = |token: &Token| matches!(token, Token::Placeholder(name) if name == "?");
+    for (number, mark) in (1_usize..).zip(tokens.iter_mut().filter(|token| is_question_mark(&token.token))) {
+        mark.token = Token::Placeholder(format!("${number}"));
     }
     Ok(tokens)
 }

@@ -4,7 +4,7 @@ use icepilot_types::{QueryError, SqlState};
 use sqlparser::parser::ParserError;
 use sqlparser::tokenizer::Location;
 
-use super::MAX_NESTING;
+use super::depth::too_nested;
 
 /// Turns the tokenizer's lines and columns, asked for in order, into byte offsets.
 pub(super) struct Offsets<'a> {
@@ -42,7 +42,7 @@ pub fn locate(error: QueryError, sql: &str) -> QueryError {
 /// sqlparser has only text for what it expected and where. `end` is the place of an unexpected end.
 pub(super) fn syntax_error(cause: ParserError, end: Location) -> QueryError {
     let (ParserError::TokenizerError(text) | ParserError::ParserError(text)) = &cause else {
-        return SqlState::StatementTooComplex.error(format!("statement is nested over {MAX_NESTING} levels deep"));
+        return too_nested();
     };
     let located = text.rsplit_once(" at Line: ").and_then(|(text, place)| {
         let (line, column) = place.split_once(", Column: ")?;

@@ -5,13 +5,15 @@ use sqlparser::ast;
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::{Location, Span, Token, TokenWithSpan};
 
+use super::depth::{self, Effort, MAX_NESTING};
 use super::dialect::Postgres;
-use super::{MAX_NESTING, Name, Offsets, folded, syntax_error};
+use super::{Name, Offsets, folded, syntax_error};
 
 pub(super) type Result<T> = std::result::Result<T, QueryError>;
 
 pub(super) struct Reader<'a> {
     pub parser: Parser<'a>,
+    effort: &'a Effort,
     /// What the tokens' places are in, up to the statement's end.
     source: &'a str,
     end: Location,
@@ -32,7 +34,7 @@ pub(super) fn within<T>(text: &str, read: impl FnOnce(&mut Reader) -> Result<T>)
 impl<'a> Reader<'a> {
     pub fn new(dialect: &'a Postgres, tokens: Vec<TokenWithSpan>, source: &'a str, end: Location) -> Self {
         let parser = Parser::new(dialect).with_recursion_limit(MAX_NESTING).with_tokens_with_locations(tokens);
-        Self { parser, source, end }
+        Self { parser, effort: &dialect.effort, source, end }
     }
 
     /// The statement's text from the next token on, as the client wrote it.
@@ -41,8 +43,16 @@ impl<'a> Reader<'a> {
         self.source[Offsets::new(self.source).of(start)..].trim_end()
     }
 
-    pub fn run<T>(&mut self, parse: impl FnOnce(&mut Parser<'a>) -> std::result::Result<T, ParserError>) -> Result<T> {
-        parse(&mut self.parser).map_err(|cause| syntax_error(cause, self.end))
+    pub fn run<T: ast::VisitMut>(
+        &mut self,
+        parse: impl FnOnce(&mut Parser<'a>) -> std::result::Result<T, ParserError>,
+    ) -> Result<T> {
+        let outcome = parse(&mut self.parser);
+        if self.effort.is_exhausted() {
+            return Err(depth::too_nested());
+        }
+        let mut tree = outcome.map_err(|cause| syntax_error(cause, self.end))?;
+        depth::settle(&mut tree).map(|()| tree)
     }
 
     /// Whether the next tokens are these keywords or signs, which spaces separate.

@@ -112,9 +112,10 @@ class Caller:
         return self.act("CancelFlightInfo", encode(info.serialize()))[1]
 
 
-def connect(server, scheme="grpc", **options):
-    limit = [("grpc.max_receive_message_length", 4 << 20), ("grpc.use_local_subchannel_pool", 1)]
-    return flight.connect(f"{scheme}://127.0.0.1:{server.ports['flight']}", generic_options=limit, **options)
+def connect(server, scheme="grpc", agent="tests", **options):
+    channel = [("grpc.max_receive_message_length", 4 << 20), ("grpc.use_local_subchannel_pool", 1)]
+    channel.append(("grpc.primary_user_agent", agent))
+    return flight.connect(f"{scheme}://127.0.0.1:{server.ports['flight']}", generic_options=channel, **options)
 
 
 @contextmanager

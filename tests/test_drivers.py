@@ -1,6 +1,7 @@
 """The drivers of other languages, each as a program in tests/clients.
 
-Those for PostgreSQL also run against PostgreSQL itself, which proves the answers that are expected.
+They reach the server over TLS, and check its certificate. Those for PostgreSQL also run against PostgreSQL itself, which
+proves the answers that are expected.
 """
 
 import json
@@ -45,9 +46,9 @@ def server(authority, tmp_path_factory):
 
 
 @pytest.fixture(scope="module", params=["icepilot", pytest.param("postgresql", marks=pytest.mark.full)])
-def url(request):
+def url(request, authority):
     if request.param == "icepilot":
-        return request.getfixturevalue("server").dsn()
+        return f"{request.getfixturevalue('server').dsn()}?sslmode=verify-full&sslrootcert={authority.ca_file}"
     return create_tables(new_database(request.getfixturevalue("postgres_url")))
 
 
@@ -65,7 +66,7 @@ def written(url, client):
 
 def test_pgjdbc(request, url):
     parts, tag = urlsplit(url), f"tag{uuid.uuid4().hex}"
-    address = f"jdbc:postgresql://{parts.hostname}:{parts.port}{parts.path}"
+    address = f"jdbc:postgresql://{parts.hostname}:{parts.port}{parts.path}?{parts.query}"
     assert java("PgJdbc.java", "pgjdbc", address, parts.username, parts.password, tag) == {
         "valid": "true",
         "read committed": "true",
@@ -82,9 +83,12 @@ def test_pgjdbc(request, url):
         "indexes": "[]",
         "types": "true",
         "longest name": "63",
+        "unanswered": "[]",
         "result columns": "[id int8, id int8, tags _int4]",
         "prepared on the server": "true",
         "eight runs": "[[1, Zoë, 12.50, 0.25, true, 2024-03-10, 2024-03-10T03:30:00.123456Z, [1, 2]]]",
+        "bound each way": "9" * 24,
+        "timeout": "57014",
         "fetched": "500 125250",
         "batch": "[1, 1, 1]",
         "error": "42P01",
@@ -99,12 +103,15 @@ def test_pgjdbc(request, url):
 
 def test_psqlodbc(url):
     assert odbc(url) == {
+        "by default": "[5, 6]",
         "tables": "[('kinds', 'TABLE')]",
         "columns": "[('n', 'int4', 0)]",
         "numeric": "[(12, 2)]",
         "primary keys": "[]",
         "foreign keys": "[]",
         "indexes": "[]",
+        "row id": "[]",
+        "procedures": "[]",
         "row": "1 Zoë 12.50 0.25 True 2024-03-10 2024-03-10 03:30:00.123456",
         "fetched": "True",
         "error": "42P01",
@@ -144,6 +151,12 @@ def test_flight_sql_jdbc(server, authority):
         "parameters": "1",
         "bound": "[5]",
         "row": "[1 Zoë 12.50 0.25 true 2024-03-10 [1,2]]",
+        "parameter kinds": r"[true, 7, 9007199254740993, 1.5, 12.50, \x00ff, 2024-03-10, 03:30:01, "
+        "2024-03-10 03:30:00.123, 2024-03-10 03:30:00.123+00, null]",
+        "repeated names": "1 2",
+        "digits": "12 2",
+        "instant": "2024-03-10T03:30:00.123456Z",
+        "timeout": "true",
         "product": "icepilot",
         "catalogs": "[lake, other]",
         "schemas": "[lake drivers]",
@@ -154,6 +167,9 @@ def test_flight_sql_jdbc(server, authority):
         "keys": "[[], [], [], []]",
         "unanswered": "[]",
         "full outer joins": "true",
-        "deleted": "1",
+        "inserted": "1",
+        "deleted": "4",
     }
+    with server.client() as client:
+        assert client.recorded("endless")["status"] == "cancelled"
     assert written(server.dsn(), "flight") == [1, 2, 3]

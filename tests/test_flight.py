@@ -8,7 +8,7 @@ import pytest
 from adbc_driver_manager import dbapi as adbc
 
 from .flight_sql import calling, command, refused
-from .harness.clients import ENGINES, Client
+from .harness.clients import Client
 
 KEEP, ROLL_BACK = 1, 2
 
@@ -30,13 +30,18 @@ def unprepared(sql):
     return command("StatementQuery", sql)
 
 
-def test_the_schema_is_the_same_on_every_engine(server):
-    sql = "SELECT max(n), sum(n) FROM demo.nums"
-    for engine in ENGINES:
-        with server.client("flight", engine) as client, client.connection.execute(sql) as cursor:
-            rows = cursor.fetch_arrow_table()
-        assert rows.schema == pa.schema([("max", pa.int32()), ("sum", pa.int64())])
-        assert rows.to_pylist() == [{"max": 500, "sum": 125250}]
+@pytest.mark.clusters(quick=True)
+def test_the_schema_is_the_same_on_every_engine(flight):
+    with flight.connection.execute("SELECT max(n), sum(n) FROM demo.nums") as cursor:
+        rows = cursor.fetch_arrow_table()
+    assert rows.schema == pa.schema([("max", pa.int32()), ("sum", pa.int64())])
+    assert rows.to_pylist() == [{"max": 500, "sum": 125250}]
+
+
+def test_column_names_may_repeat(flight):
+    with flight.connection.execute("SELECT n, n + 1 AS n FROM demo.nums WHERE n = 1") as cursor:
+        rows = cursor.fetch_arrow_table()
+    assert (rows.column_names, [column.to_pylist() for column in rows.columns]) == (["n", "n"], [[1], [2]])
 
 
 def test_a_query_without_a_table_has_rows(flight):
@@ -123,6 +128,14 @@ def test_preparing_gives_both_schemas(caller):
     update = caller.sql_act("CreatePreparedStatement", "DELETE FROM demo.nums WHERE n = ?")
     assert pa.ipc.read_schema(pa.py_buffer(update[2])) == pa.schema([])
     assert pa.ipc.read_schema(pa.py_buffer(update[3])) == pa.schema([("$1", pa.int32())])
+
+
+@pytest.mark.parametrize(("agent", "time"), [("other", pa.time64("us")), ("grpc-java-netty/1.71.0", pa.time32("ms"))])
+def test_java_is_asked_for_times_in_milliseconds(server, agent, time):
+    with calling(server, agent=agent) as caller:
+        prepared = caller.sql_act("CreatePreparedStatement", "SELECT ?::time, ?::timestamptz, ?::timestamp[]")
+    wanted = [time, pa.timestamp(time.unit, "UTC"), pa.list_(pa.timestamp(time.unit))]
+    assert pa.ipc.read_schema(pa.py_buffer(prepared[3])).types == wanted
 
 
 def test_a_closed_statement_is_gone(caller):

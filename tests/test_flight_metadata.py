@@ -124,7 +124,9 @@ def test_sql_info(caller):
     assert set(range(500, 577)) <= everything.keys()
     assert caller.rows("GetSqlInfo", [504, 0, 99_999]) == [(0, "icepilot"), (504, '"')]
     assert caller.rows("GetSqlInfo", [99_999]) == []
-    def test_the_listed_functions_exist(caller):
+
+
+def test_the_listed_functions_exist(caller):
     arguments = {
         "": "current_date current_timestamp current_user",
         "()": "current_database current_schema now version",

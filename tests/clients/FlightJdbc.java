@@ -1,5 +1,6 @@
 import java.lang.reflect.InvocationTargetException;
 import java.lang.reflect.Method;
+import java.math.BigDecimal;
 import java.sql.*;
 import java.util.*;
 
@@ -8,6 +9,9 @@ public class FlightJdbc {
     public static void main(String[] arguments) throws Exception {
         try (Connection connection = DriverManager.getConnection(arguments[0], arguments[1], arguments[2])) {
             query(connection);
+            bindEveryKind(connection);
+            describeResult(connection);
+            timeOut(connection);
             browse(connection.getMetaData());
             askEverything(connection.getMetaData());
             write(connection);
@@ -33,6 +37,54 @@ public class FlightJdbc {
             statement.setString(1, "Zoë");
             statement.setDouble(2, 0.25);
             report("row", rows(statement.executeQuery(), "id", "name", "price", "ratio", "ok", "day", "tags"));
+        }
+    }
+
+    /** The driver converts each value to the type that the server asks for. */
+    static void bindEveryKind(Connection connection) throws SQLException {
+        Timestamp moment = Timestamp.valueOf("2024-03-10 03:30:00.123");
+        Map<String, Object> values = new LinkedHashMap<>();
+        values.put("boolean", true);
+        values.put("smallint", (short) 7);
+        values.put("bigint", 9007199254740993L);
+        values.put("real", 1.5f);
+        values.put("numeric(12,2)", new BigDecimal("12.50"));
+        values.put("bytea", new byte[] {0, -1});
+        values.put("date", java.sql.Date.valueOf("2024-03-10"));
+        values.put("time", Time.valueOf("03:30:01"));
+        values.put("timestamp", moment);
+        values.put("timestamptz", moment);
+        values.put("text", null);
+        List<String> found = new ArrayList<>();
+        for (Map.Entry<String, Object> value : values.entrySet()) {
+            String sql = "SELECT CAST(? AS " + value.getKey() + ")::text AS text";
+            try (PreparedStatement statement = connection.prepareStatement(sql)) {
+                statement.setObject(1, value.getValue());
+                found.addAll(rows(statement.executeQuery(), "text"));
+            }
+        }
+        report("parameter kinds", found);
+    }
+
+    static void describeResult(Connection connection) throws SQLException {
+        String sql = "SELECT id, id + 1 AS id, price, at FROM lake.drivers.kinds WHERE id = 1";
+        try (Statement statement = connection.createStatement()) {
+            ResultSet row = statement.executeQuery(sql);
+            row.next();
+            report("repeated names", row.getLong(1) + " " + row.getLong(2));
+            report("digits", row.getMetaData().getPrecision(3) + " " + row.getMetaData().getScale(3));
+            report("instant", row.getTimestamp(4).toInstant());
+        }
+    }
+
+    /** The driver never sends a cancel: it drops the call. */
+    static void timeOut(Connection connection) {
+        try (Statement statement = connection.createStatement()) {
+            statement.setQueryTimeout(1);
+            statement.executeQuery("SELECT /* endless */ sum((a.n + b.n + c.n + d.n) % 7)"
+                    + " FROM lake.demo.nums a, lake.demo.nums b, lake.demo.nums c, lake.demo.nums d").next();
+        } catch (SQLException error) {
+            report("timeout", error.getMessage().contains("timed out"));
         }
     }
 
@@ -83,8 +135,14 @@ public class FlightJdbc {
             }
             insert.executeBatch();
         }
+        try (PreparedStatement insert = connection.prepareStatement(sql)) {
+            insert.setInt(1, 5);
+            report("inserted", insert.executeUpdate());
+            insert.execute();
+        }
         try (Statement statement = connection.createStatement()) {
-            report("deleted", statement.executeUpdate("DELETE FROM lake.drivers.written WHERE id = 4"));
+            statement.execute("INSERT INTO lake.drivers.written VALUES (6, 'flight')");
+            report("deleted", statement.executeUpdate("DELETE FROM lake.drivers.written WHERE id > 3"));
         }
     }
 

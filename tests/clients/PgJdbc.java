@@ -1,3 +1,5 @@
+import java.lang.reflect.InvocationTargetException;
+import java.lang.reflect.Method;
 import java.math.BigDecimal;
 import java.sql.*;
 import java.time.*;
@@ -6,13 +8,16 @@ import org.postgresql.PGStatement;
 
 /** What DBeaver, Metabase and Tableau ask of pgjdbc. Arguments: URL, user, password, a tag. */
 public class PgJdbc {
-    public static void main(String[] arguments) throws SQLException {
+    public static void main(String[] arguments) throws Exception {
         try (Connection connection = DriverManager.getConnection(arguments[0], arguments[1], arguments[2])) {
             report("valid", connection.isValid(30));
             report("read committed", connection.getTransactionIsolation() == Connection.TRANSACTION_READ_COMMITTED);
             browse(connection.getMetaData());
+            askEverything(connection.getMetaData());
             describeResult(connection);
             repeat(connection);
+            bindEachWay(connection);
+            timeOut(connection);
             fetchInPieces(connection, arguments[3]);
             write(connection);
         }
@@ -34,6 +39,25 @@ public class PgJdbc {
         report("indexes", rows(catalog.getIndexInfo(null, "demo", "nums", false, true), "INDEX_NAME"));
         report("types", rows(catalog.getTypeInfo(), "TYPE_NAME").containsAll(List.of("int4", "text", "timestamptz")));
         report("longest name", catalog.getMaxColumnNameLength());
+    }
+
+    /** Every question that the driver has an answer to, with no filter or else about one table. */
+    static void askEverything(DatabaseMetaData catalog) throws Exception {
+        List<String> failed = new ArrayList<>();
+        for (Method method : DatabaseMetaData.class.getDeclaredMethods()) {
+            Iterator<String> names = Arrays.asList(null, "demo", "nums", null, "demo", "nums").iterator();
+            Map<Class<?>, Object> others = Map.of(int.class, 0, boolean.class, false);
+            Object[] arguments = Arrays.stream(method.getParameterTypes())
+                    .map(type -> type == String.class ? names.next() : others.get(type)).toArray();
+            try {
+                method.invoke(catalog, arguments);
+            } catch (InvocationTargetException error) {
+                if (!(error.getCause() instanceof SQLFeatureNotSupportedException)) {
+                    failed.add(method.getName() + ": " + error.getCause().toString().replace('\n', ' '));
+                }
+            }
+        }
+        report("unanswered", failed);
     }
 
     static void describeResult(Connection connection) throws SQLException {
@@ -66,6 +90,30 @@ public class PgJdbc {
             }
             report("prepared on the server", statement.unwrap(PGStatement.class).isUseServerPrepare());
             report("eight runs", answers);
+        }
+    }
+
+    static void bindEachWay(Connection connection) throws SQLException {
+        List<String> answers = new ArrayList<>();
+        for (int type : new int[] {Types.SMALLINT, Types.BIGINT, Types.OTHER}) {
+            try (PreparedStatement statement = connection.prepareStatement("SELECT n FROM demo.nums WHERE n=?")) {
+                for (int run = 0; run < 8; run++) {
+                    statement.setObject(1, "9", type);
+                    answers.addAll(rows(statement.executeQuery(), "n"));
+                }
+            }
+        }
+        report("bound each way", String.join("", answers));
+    }
+
+    /** The driver sends a cancel request, on a connection of its own. */
+    static void timeOut(Connection connection) {
+        try (Statement statement = connection.createStatement()) {
+            statement.setQueryTimeout(1);
+            statement.executeQuery("SELECT sum((a.n + b.n + c.n + d.n) % 7)"
+                    + " FROM demo.nums a, demo.nums b, demo.nums c, demo.nums d");
+        } catch (SQLException error) {
+            report("timeout", error.getSQLState());
         }
     }
 

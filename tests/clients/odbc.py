@@ -2,8 +2,9 @@
 
 import datetime as dt
 import sys
+from contextlib import closing
 from decimal import Decimal
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, urlsplit
 
 import pyodbc
 
@@ -11,6 +12,11 @@ import pyodbc
 def main(driver, url):
     url = urlsplit(url)
     address = f"Server={url.hostname};Port={url.port};Database={url.path[1:]};Uid={url.username};Pwd={url.password}"
+    if tls := dict(parse_qsl(url.query)):
+        address += f";SSLmode={tls['sslmode']};pqopt={{sslrootcert={tls['sslrootcert']}}}"
+    with closing(pyodbc.connect(f"Driver={driver};{address}")) as connection:
+        sql = "SELECT n FROM demo.nums WHERE n = ?"
+        report("by default", [connection.execute(sql, number).fetchval() for number in (5, 6)])
     connection = pyodbc.connect(f"Driver={driver};{address};UseDeclareFetch=1;Fetch=100;BoolsAsChar=0")
     browse(connection.cursor())
     query(connection)
@@ -27,6 +33,8 @@ def browse(cursor):
     report("primary keys", cursor.primaryKeys(table="nums", schema="demo").fetchall())
     report("foreign keys", cursor.foreignKeys(foreignTable="nums", foreignSchema="demo").fetchall())
     report("indexes", cursor.statistics(table="nums", schema="demo").fetchall())
+    report("row id", cursor.rowIdColumns(table="nums", schema="demo").fetchall())
+    report("procedures", cursor.procedures(schema="demo").fetchall())
 
 
 def query(connection):

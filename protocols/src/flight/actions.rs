@@ -11,6 +11,7 @@ use bytes::Bytes;
 use icepilot_types::QueryError;
 use prost::Message;
 use tonic::Request;
+use tonic::metadata::MetadataMap;
 
 use super::auth::Sessions;
 use super::parameters;
@@ -44,7 +45,9 @@ pub async fn perform<B: Backend>(
     let call = sessions.call(&request)?;
     let (session, Action { r#type: name, body }) = (&call.session, request.get_ref());
     Ok(match name.as_str() {
-        "CreatePreparedStatement" => Some(pack(&session.attempt(prepare(session, unpack(body)?)).await?)),
+        "CreatePreparedStatement" => {
+            Some(pack(&session.attempt(prepare(session, unpack(body)?, request.metadata())).await?))
+        }
         "ClosePreparedStatement" => {
             session.handles.close(&unpack::<ActionClosePreparedStatementRequest>(body)?.prepared_statement_handle);
             None
@@ -95,11 +98,12 @@ pub fn pack(message: &impl ProstMessageExt) -> Bytes {
 async fn prepare<B: Backend>(
     session: &FlightSession<B>,
     request: ActionCreatePreparedStatementRequest,
+    headers: &MetadataMap,
 ) -> Result<ActionCreatePreparedStatementResult, QueryError> {
     let query = session.parse(&request.query, request.transaction_id.as_ref()).await?;
     Ok(ActionCreatePreparedStatementResult {
         dataset_schema: encode_schema(&query.schema())?,
-        parameter_schema: encode_schema(&parameters::schema(&query.description.parameters))?,
+        parameter_schema: encode_schema(&parameters::schema(&query.description.parameters, headers))?,
         prepared_statement_handle: session.handles.prepare(query)?,
     })
 }

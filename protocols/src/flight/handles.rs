@@ -12,6 +12,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::metadata::Metadata;
 use super::parameters::{self, Row};
+use super::results::annotate;
 use crate::{Description, Limits};
 
 const MAX_TICKETS: usize = 1024;
@@ -65,7 +66,8 @@ struct Ticket<T> {
 impl<T> Query<T> {
     /// Empty for a statement without rows, which is how JDBC knows an update.
     pub fn schema(&self) -> SchemaRef {
-        self.description.columns.clone().unwrap_or_else(|| Arc::new(Schema::empty()))
+        let fields = self.description.columns.iter().flat_map(|columns| columns.fields().iter());
+        Arc::new(Schema::new(fields.map(|field| annotate(field, Vec::new())).collect::<Vec<_>>()))
     }
 
     pub fn check_bound(&self) -> Result<(), QueryError> {

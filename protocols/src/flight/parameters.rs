@@ -1,8 +1,9 @@
 //! A prepared statement's parameters, which arrive as a row for each time that it is to run.
 
 use arrow::array::{Array, ArrayRef, AsArray, new_null_array};
-use arrow::datatypes::{DataType, Field, Schema};
+use arrow::datatypes::{DataType, Field, Schema, TimeUnit};
 use icepilot_types::{QueryError, SqlState, TextWriter, Type, Zone, parse_text};
+use tonic::metadata::MetadataMap;
 
 use super::incoming::{Incoming, normalize};
 
@@ -20,9 +21,23 @@ pub fn none() -> Vec<Row> {
     vec![Row::new()]
 }
 
-pub fn schema(types: &[Type]) -> Schema {
-    let fields = types.iter().zip(1..).map(|(ty, number)| Field::new(format!("${number}"), ty.to_arrow(), true));
+/// What the client that sent `headers` is asked for.
+pub fn schema(types: &[Type], headers: &MetadataMap) -> Schema {
+    let agent = headers.get("user-agent").and_then(|agent| agent.to_str().ok());
+    let to_arrow =
+        if agent.is_some_and(|agent| agent.contains("grpc-java")) { in_milliseconds } else { Type::to_arrow };
+    let fields = types.iter().zip(1..).map(|(ty, number)| Field::new(format!("${number}"), to_arrow(ty), true));
     Schema::new(fields.collect::<Vec<_>>())
+}
+
+/// JDBC's driver writes milliseconds whatever the unit: <https://github.com/apache/arrow-java/issues/838>.
+fn in_milliseconds(ty: &Type) -> DataType {
+    match (ty, ty.to_arrow()) {
+        (Type::Array(element), _) => DataType::new_list(in_milliseconds(element), true),
+        (_, DataType::Time64(_)) => DataType::Time32(TimeUnit::Millisecond),
+        (_, DataType::Timestamp(_, zone)) => DataType::Timestamp(TimeUnit::Millisecond, zone),
+        (_, other) => other,
+    }
 }
 
 /// With their size in bytes. Gives [`none`] if the client sends no column.

@@ -1,7 +1,7 @@
 //! From record batches to Flight messages.
 
 use arrow::array::{Array, AsArray, RecordBatch, RecordBatchOptions};
-use arrow::datatypes::{DataType, Schema, SchemaRef};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use arrow::ipc::writer::IpcWriteOptions;
 use arrow_flight::encode::FlightDataEncoderBuilder;
 use arrow_flight::error::FlightError;
@@ -34,6 +34,15 @@ pub fn encode(schema: SchemaRef, rows: Rows) -> BoxStream<'static, Result<Flight
 pub fn encode_schema(schema: &Schema) -> Result<Bytes, QueryError> {
     let message = IpcMessage::try_from(SchemaAsIpc::new(schema, &IpcWriteOptions::default()));
     message.map(|message| message.0).map_err(internal)
+}
+
+/// Adds Flight SQL's column metadata: `facts`, and a decimal's digits, which JDBC's driver reads from nowhere else.
+pub fn annotate(field: &Field, mut facts: Vec<(&str, String)>) -> Field {
+    if let DataType::Decimal128(precision, scale) = field.data_type() {
+        facts.extend([("PRECISION", precision.to_string()), ("SCALE", scale.to_string())]);
+    }
+    let facts = facts.into_iter().map(|(key, value)| (format!("ARROW:FLIGHT:SQL:{key}"), value));
+    field.clone().with_metadata(facts.chain(field.metadata().clone()).collect())
 }
 
 /// Gives `batch` the promised schema. Its types can differ only if a table has changed since the promise.

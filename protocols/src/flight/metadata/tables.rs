@@ -3,13 +3,14 @@
 use std::collections::HashMap;
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::{DataType, Field, Schema};
+use arrow::datatypes::{Field, Schema};
 use arrow_flight::sql::CommandGetTables;
 use arrow_flight::sql::metadata::GetTablesBuilder;
 use icepilot_types::{Numeric, QueryError, SqlState, Type};
 
 use super::{catalogs, like, view};
 use crate::Session;
+use crate::flight::results::annotate;
 use crate::flight::sql::{self, identifier};
 use crate::flight::status::internal;
 
@@ -121,10 +122,5 @@ fn describe(field: Field, [catalog, schema, table]: [&str; 3], is_nullable: bool
         vec![("CATALOG_NAME", catalog.into()), ("DB_SCHEMA_NAME", schema.into()), ("TABLE_NAME", table.into())];
     facts.extend(Type::from_arrow(field.data_type()).map(|ty| ("TYPE_NAME", ty.to_string())));
     facts.push(("IS_AUTO_INCREMENT", "0".into()));
-    if let DataType::Decimal128(precision, scale) = field.data_type() {
-        facts.extend([("PRECISION", precision.to_string()), ("SCALE", scale.to_string())]);
-    }
-    let facts = facts.into_iter().map(|(key, value)| (format!("ARROW:FLIGHT:SQL:{key}"), value));
-    let metadata = facts.chain(field.metadata().clone()).collect();
-    field.with_nullable(is_nullable).with_metadata(metadata)
+    annotate(&field, facts).with_nullable(is_nullable)
 }

@@ -7,7 +7,9 @@ import uuid
 import pyarrow as pa
 import pytest
 from pyiceberg import types as t
+from pyiceberg.partitioning import PartitionField, PartitionSpec
 from pyiceberg.schema import Schema
+from pyiceberg.transforms import IdentityTransform, TruncateTransform
 
 from .harness.clients import tagged
 from .harness.deployment import CLUSTERS
@@ -17,6 +19,7 @@ from .harness.spec_table import SpecTable
 pytestmark = pytest.mark.parametrize("engine", CLUSTERS)
 
 ID = t.NestedField(1, "id", t.LongType())
+KEY = t.NestedField(2, "key", t.IntegerType())
 POINT = pa.struct([("x", pa.int32()), ("label", pa.string())])
 
 
@@ -108,9 +111,35 @@ def test_bounds_hide_no_nan_zero_or_uuid(lake, pinned, name):
     assert pinned.value(f"SELECT count(*) FROM {name} WHERE x > 6 AND (s).x > 6 AND zero >= 0 AND u = '{high}'") == 1
 
 
+@pytest.mark.parametrize("transform", [IdentityTransform(), TruncateTransform(10)], ids=str)
+def test_no_comparison_is_true_of_a_partition_of_nulls(lake, pinned, name, transform):
+    schema, spec = Schema(ID, KEY), PartitionSpec(PartitionField(2, 1000, transform, "part"))
+    table = SpecTable.create(lake, name, schema, spec)
+    table.commit(*(table.data([{"id": n, "key": key}], (key,)) for n, key in enumerate([10, 20, None])))
+    counts = {
+        "key < 20 OR key >= 30": 1,
+        "key <> 10": 1,
+        "key <> 10 OR key <> 20": 2,
+        "key NOT IN (10, 30)": 1,
+        "key NOT BETWEEN 20 AND 30": 1,
+        "key IS DISTINCT FROM 10": 2,
+    }
+    items = ", ".join(f"(SELECT count(*) FROM {name} WHERE {condition})" for condition in counts)
+    assert dict(zip(counts, *pinned.rows(f"SELECT {items}"), strict=True)) == counts
+
+
+def test_deleted_rows_are_gone_by_position_and_by_key(lake, pinned, name):
+    table = SpecTable.create(lake, name, Schema(ID, KEY))
+    [file] = table.commit(table.data([{"id": n, "key": key} for n, key in enumerate([1, 2, 3, None])]))
+    table.commit(table.position_deletes({file: [0]}), table.equality_deletes([{"key": 2}, {"key": None}]))
+    table.commit(table.data([{"id": 4, "key": 2}]))
+    assert pinned.rows(f"SELECT id FROM {name} ORDER BY id") == [(2,), (4,)]
+    assert pinned.value(f"SELECT count(*) FROM {name}") == 2
+
+
 def test_odd_names_stay_names(lake, pinned, name):
-    lake.write(name, pa.table({'Say "x" `y`': [1], "a b'); --": [2]}))
-    assert pinned.rows(f"SELECT * FROM {name}") == [(1, 2)]
+    lake.write(name, pa.table({'Say "x" `y`': [1], "a b'); --": [2], "${java.home}": [3]}))
+    assert pinned.rows(f"SELECT * FROM {name}") == [(1, 2, 3)]
 
 
 def test_uncommitted_writes_are_declined(lake, pinned, name):

@@ -1,7 +1,7 @@
 """The drivers of other languages, each as a program in tests/clients.
 
-They reach the server over TLS, and check its certificate. Those for PostgreSQL also run against PostgreSQL itself, which
-proves the answers that are expected.
+They reach the server over TLS, and check its certificate. Those for PostgreSQL also run against PostgreSQL itself,
+which proves the answers that are expected.
 """
 
 import json
@@ -142,9 +142,9 @@ def test_pgx(url):
 
 @pytest.mark.full
 def test_flight_sql_jdbc(server, authority):
-    options = f"tlsRootCerts={authority.ca_file}&catalog=other"
-    address = f"jdbc:arrow-flight-sql://localhost:{server.ports['flight']}?{options}"
-    assert java("FlightJdbc.java", "flight-sql-jdbc", address, ANYONE.user, ANYONE.password) == {
+    address = f"jdbc:arrow-flight-sql://localhost:{server.ports['flight']}"
+    secure, plain = f"{address}?tlsRootCerts={authority.ca_file}", f"{address}?useEncryption=false&catalog=other"
+    assert java("FlightJdbc.java", "flight-sql-jdbc", secure, ANYONE.user, ANYONE.password, plain) == {
         "answer": "[42]",
         "catalog": "[other]",
         "error": "true",

@@ -167,20 +167,22 @@ def test_a_prepared_statement_stays_out_of_a_guarded_group(server, table):
     assert not handle.refresh().snapshots()
 
 
-def test_an_engine_that_is_down_gets_no_stand_in(lake, tmp_path):
-    engines = (
-        '[engines.datafusion]\ntype = "datafusion"\n[engines.trino]\ntype = "trino"\nurl = "http://127.0.0.1:{}"\n'
-    )
+@pytest.fixture
+def absent_trino():
+    """Config for one at a port that is taken and not listened on."""
     with socket.socket() as unheard:
         unheard.bind(("127.0.0.1", 0))
-        config = engines.format(unheard.getsockname()[1]) + '[groups.default]\ndialect = "trino"\n'
-        with serve(tmp_path, lake.config() + config) as server, server.client() as client:
-            client.refusal("SELECT 1", "08001", "08006")
+        yield f'[engines.trino]\ntype = "trino"\nurl = "http://127.0.0.1:{unheard.getsockname()[1]}"\n'
+
+
+def test_an_engine_that_is_down_gets_no_stand_in(lake, absent_trino, tmp_path):
+    config = f'{absent_trino}[engines.datafusion]\ntype = "datafusion"\n[groups.default]\ndialect = "trino"\n'
+    with serve(tmp_path, lake.config() + config) as server, server.client() as client:
+        client.refusal("SELECT 1", "08006")
 
 
 @pytest.mark.parametrize("guard", ["read_only = true", 'max_scan = "1GiB"', 'mask = { "lake.a.b.c" = "null" }'])
-def test_a_dialect_with_a_guard_is_a_config_error(lake, tmp_path, guard):
-    engine = '[engines.trino]\ntype = "trino"\nurl = "http://127.0.0.1:8080"\n'
-    config = write_config(tmp_path, f'{lake.config()}{engine}[groups.raw]\ndialect = "trino"\nguards.{guard}\n')
+def test_a_dialect_with_a_guard_is_a_config_error(lake, absent_trino, tmp_path, guard):
+    config = write_config(tmp_path, f'{lake.config()}{absent_trino}[groups.raw]\ndialect = "trino"\nguards.{guard}\n')
     result = run(tmp_path, "serve", "--config", config)
     assert (result.returncode != 0, "can't have guards" in result.stderr) == (True, True)

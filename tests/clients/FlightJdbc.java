@@ -4,7 +4,7 @@ import java.math.BigDecimal;
 import java.sql.*;
 import java.util.*;
 
-/** Arrow's Flight SQL JDBC driver. Arguments: URL, user, password. */
+/** Arrow's Flight SQL JDBC driver. Arguments: URL, user, password, and a URL that names a catalog. */
 public class FlightJdbc {
     public static void main(String[] arguments) throws Exception {
         try (Connection connection = DriverManager.getConnection(arguments[0], arguments[1], arguments[2])) {
@@ -16,22 +16,25 @@ public class FlightJdbc {
             askEverything(connection.getMetaData());
             write(connection);
         }
+        // It stays open: given a catalog, the driver closes its channel and then calls on it.
+        Statement elsewhere = DriverManager.getConnection(arguments[3], arguments[1], arguments[2]).createStatement();
+        report("catalog", rows(elsewhere.executeQuery("SELECT current_database() AS name"), "name"));
+        System.exit(0);
     }
 
     static void query(Connection connection) throws SQLException {
         try (Statement statement = connection.createStatement()) {
             report("answer", rows(statement.executeQuery("SELECT 41+1"), "?column?"));
-            report("catalog", rows(statement.executeQuery("SELECT current_database() AS name"), "name"));
             statement.executeQuery("SELECT * FROM drivers.nothing");
         } catch (SQLException error) {
             report("error", error.getMessage().contains("SQLSTATE 42P01"));
         }
-        try (PreparedStatement statement = connection.prepareStatement("SELECT n FROM lake.demo.nums WHERE n=?")) {
+        try (PreparedStatement statement = connection.prepareStatement("SELECT n FROM demo.nums WHERE n=?")) {
             report("parameters", statement.getParameterMetaData().getParameterCount());
             statement.setInt(1, 5);
             report("bound", rows(statement.executeQuery(), "n"));
         }
-        String sql = "SELECT id, name, price, ratio, ok, day, tags FROM lake.drivers.kinds"
+        String sql = "SELECT id, name, price, ratio, ok, day, tags FROM drivers.kinds"
                 + " WHERE name = ? AND ratio = ?";
         try (PreparedStatement statement = connection.prepareStatement(sql)) {
             statement.setString(1, "Zoë");
@@ -67,7 +70,7 @@ public class FlightJdbc {
     }
 
     static void describeResult(Connection connection) throws SQLException {
-        String sql = "SELECT id, id + 1 AS id, price, at FROM lake.drivers.kinds WHERE id = 1";
+        String sql = "SELECT id, id + 1 AS id, price, at FROM drivers.kinds WHERE id = 1";
         try (Statement statement = connection.createStatement()) {
             ResultSet row = statement.executeQuery(sql);
             row.next();
@@ -82,7 +85,7 @@ public class FlightJdbc {
         try (Statement statement = connection.createStatement()) {
             statement.setQueryTimeout(1);
             statement.executeQuery("SELECT /* endless */ sum((a.n + b.n + c.n + d.n) % 7)"
-                    + " FROM lake.demo.nums a, lake.demo.nums b, lake.demo.nums c, lake.demo.nums d").next();
+                    + " FROM demo.nums a, demo.nums b, demo.nums c, demo.nums d").next();
         } catch (SQLException error) {
             report("timeout", error.getMessage().contains("timed out"));
         }
@@ -127,7 +130,7 @@ public class FlightJdbc {
     }
 
     static void write(Connection connection) throws SQLException {
-        String sql = "INSERT INTO lake.drivers.written VALUES (?, 'flight')";
+        String sql = "INSERT INTO drivers.written VALUES (?, 'flight')";
         try (PreparedStatement insert = connection.prepareStatement(sql)) {
             for (int id = 1; id <= 4; id++) {
                 insert.setInt(1, id);
@@ -141,8 +144,8 @@ public class FlightJdbc {
             insert.execute();
         }
         try (Statement statement = connection.createStatement()) {
-            statement.execute("INSERT INTO lake.drivers.written VALUES (6, 'flight')");
-            report("deleted", statement.executeUpdate("DELETE FROM lake.drivers.written WHERE id > 3"));
+            statement.execute("INSERT INTO drivers.written VALUES (6, 'flight')");
+            report("deleted", statement.executeUpdate("DELETE FROM drivers.written WHERE id > 3"));
         }
     }
 

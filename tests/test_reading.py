@@ -375,7 +375,7 @@ def travelled(request, lake):
 
 
 def moment(milliseconds):
-    return dt.datetime.fromtimestamp(0, dt.UTC) + dt.timedelta(milliseconds=milliseconds)
+    return dt.datetime.fromtimestamp(0, dt.timezone.utc) + dt.timedelta(milliseconds=milliseconds)
 
 
 @pytest.mark.clusters

@@ -39,7 +39,7 @@ COLUMNS: dict[str, tuple[str, str, list[Any]]] = {
     "b": ("bool", "boolean", [True, False]),
     "d": ("date", "date", [time.date() for time in TIMES]),
     "t": ("timestamp", "timestamp", TIMES),
-    "z": ("instant", "timestamptz", [time.replace(tzinfo=dt.UTC) for time in TIMES]),
+    "z": ("instant", "timestamptz", [time.replace(tzinfo=dt.timezone.utc) for time in TIMES]),
     "a": ("array", "text[]", [[], ["a"], ["a", "b"], ["b", None, "a"], [None], ["", "a,b", "a"]]),
     "y": ("bytes", "bytea", [b"", b"\x00\xff", b"abc", b"'\\"]),
     "wi": ("wild_int", "integer", [2**31 - 1, -(2**31) + 1, 0, 46341, -2]),

@@ -21,6 +21,7 @@ from .harness.server import Login, serve, write_config
 from .harness.services import free_port, installed
 from .harness.tls import Authority
 from .harness.wait import wait_for
+from .shop import UTC
 
 TOTAL = "SELECT sum(n) FROM demo.nums"
 ENDLESS = "SELECT a.n, b.n, c.n, d.n FROM demo.nums a, demo.nums b, demo.nums c, demo.nums d"
@@ -48,6 +49,7 @@ def standing(clusters):
 @pytest.fixture(scope="module")
 def relayed(lake, clusters, standing, tmp_path_factory):
     config = engine("trino", standing.url, token="bearer-secret") + f'catalogs = {{ lake = "{clusters.catalog}" }}\n'
+    config += '[engines.datafusion]\ntype = "datafusion"\nlargest_scan = "1B"\n'
     with serve(tmp_path_factory.mktemp("relayed"), lake.config() + config) as server:
         yield server
 
@@ -137,6 +139,8 @@ def test_credentials_go_to_no_other_origin(front, client, how):
         ("QUERY_QUEUE_FULL", "INSUFFICIENT_RESOURCES", "53000"),
         ("CLUSTER_OUT_OF_MEMORY", "INSUFFICIENT_RESOURCES", "53200"),
         ("OUT_OF_SPILL_SPACE", "INTERNAL_ERROR", "53100"),
+        ("EXCEEDED_TIME_LIMIT", "INSUFFICIENT_RESOURCES", "0A000"),
+        ("ICEBERG_BAD_DATA", "EXTERNAL", "XX000"),
         ("COMPILER_ERROR", "INTERNAL_ERROR", "0A000"),
         ("SYNTAX_ERROR", "USER_ERROR", "XX000"),
     ],
@@ -145,6 +149,24 @@ def test_a_failure_has_its_sqlstate_and_quotes_nothing(relayed, front, client, n
     error = {"errorName": name, "errorType": kind, "message": "in SELECT quoted-text"}
     front.layers.insert(0, on_statements(lambda *_: Response.of({"id": "q", "error": error})))
     assert "quoted-text" not in client.refusal(TOTAL, sqlstate) + relayed.process.output()
+
+
+def test_a_small_result_moves_on_if_trino_fails_after_its_rows(relayed, front):
+    gone = Response.of({"id": "q", "error": {"errorName": "REMOTE_HOST_GONE", "errorType": "INTERNAL_ERROR"}})
+
+    def fail_after_rows(request, send):
+        if request.path.endswith("/last"):
+            return gone
+        answer = send(request)
+        page = json.loads(answer.body or "{}")
+        return Response.of(page | {"nextUri": f"{front.url}/v1/statement/last"}) if "data" in page else answer
+
+    front.layers.insert(0, on_statements(fail_after_rows))
+    with relayed.client() as client:
+        wait_for("Trino to be up", lambda: client.value("SELECT every(status = 'up') FROM icepilot.engines"))
+        rows, record = client.observe(TOTAL)
+    assert (rows, record["engine"]) == ([(125250,)], "datafusion")
+    assert "REMOTE_HOST_GONE" in record["reason"]
 
 
 def test_a_query_is_cancelled_while_it_is_queued(front, client):
@@ -270,7 +292,7 @@ def test_native_statements_keep_their_types_and_errors(lake, clusters, tmp_path)
         "CAST('a\"é' AS char(4))": 'a"é ',
         "X'00ff'": b"\0\xff",
         "TIME '01:02:03.000004'": dt.time(1, 2, 3, 4),
-        "TIMESTAMP '2024-07-01 08:00:00.000001 America/New_York'": dt.datetime(2024, 7, 1, 12, 0, 0, 1, dt.UTC),
+        "TIMESTAMP '2024-07-01 08:00:00.000001 America/New_York'": dt.datetime(2024, 7, 1, 12, 0, 0, 1, UTC),
         "INTERVAL -'1 02:00:00.5' DAY TO SECOND": -dt.timedelta(days=1, hours=2, seconds=0.5),
         "JSON '[1]'": [1],
         "ARRAY[1, NULL]": [1, None],

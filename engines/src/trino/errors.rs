@@ -74,11 +74,12 @@ impl Failure {
             "ABANDONED_QUERY" => (S::QueryCanceled, "gave up waiting for the rows to be fetched"),
             "EXCEEDED_SPILL_LIMIT" | "OUT_OF_SPILL_SPACE" => (S::DiskFull, "has no room to spill"),
             name if name.contains("MEMORY") => (S::OutOfMemory, "has too little memory for the query"),
+            // One query's own excess says nothing of the cluster's health.
+            name if name.starts_with("EXCEEDED_") => (S::FeatureNotSupported, "has a limit that the query exceeds"),
             "QUERY_REJECTED" => (S::InsufficientResources, "has no resources for the query"),
             _ if self.error_type == "INSUFFICIENT_RESOURCES" => {
                 (S::InsufficientResources, "has no resources for the query")
             }
-            "ICEBERG_BAD_DATA" => (S::DataCorrupted, "could not read the data"),
             _ => return None,
         })
     }

@@ -8,6 +8,7 @@ use futures::TryStreamExt;
 use icepilot_lake::BytesRead;
 use icepilot_types::QueryError;
 
+use super::hold::hold;
 use crate::breaker::Fault;
 use crate::learn::Topic;
 use crate::predict::Candidate;
@@ -61,6 +62,7 @@ impl Attempt {
         let _running = engine.count_running();
         let batches = match self.batches.take() {
             Some(batches) => batches,
+            None if engine.is_cluster => hold(engine.run(query, bytes_read.clone()).await?).await?,
             None => engine.run(query, bytes_read.clone()).await?,
         };
         self.batches.insert(batches).try_next().await

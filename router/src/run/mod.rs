@@ -1,6 +1,7 @@
 //! Carries out a decision. Until a query has given a row, an engine's own failure moves it to the next engine.
 
 mod attempt;
+mod hold;
 mod native;
 #[cfg(test)]
 mod tests;

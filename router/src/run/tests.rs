@@ -105,6 +105,19 @@ async fn only_an_engines_own_failure_before_a_row_moves_a_query() {
 }
 
 #[tokio::test]
+async fn a_clusters_first_rows_are_held_back_so_that_the_query_can_still_move() {
+    for (steps, expected) in [
+        (vec![Ok(1), Ok(0), Ok(2)], "1 2 on first"),
+        (vec![Ok(1), Ok(2), Err(SqlState::AdminShutdown)], "7 on second"),
+        (vec![Ok(1), Err(SqlState::FeatureNotSupported)], "7 on second"),
+        (vec![Ok(1), Err(SqlState::DivisionByZero)], "22012 on first"),
+        (vec![Ok(2_000_000), Err(SqlState::AdminShutdown)], "2000000 57P01 on first"),
+    ] {
+        assert_eq!(outcome(&engines(steps).map(|engine| engine.in_cluster(true))).await, expected);
+    }
+}
+
+#[tokio::test]
 async fn only_an_engine_that_is_unavailable_is_spared_further_queries() {
     for (state, circuit, failures) in [
         (SqlState::AdminShutdown, Circuit::Open, 3),

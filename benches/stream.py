@@ -11,6 +11,7 @@ from tests.harness import events
 from tests.harness.clients import ENGINES
 from tests.harness.lake import Lake
 from tests.harness.server import serve
+from tests.harness.wait import wait_for
 from tests.harness.wire import STARTUP, Wire, dial, query
 
 from .report import print_table, progress
@@ -40,6 +41,7 @@ def run(folder: Path, options: argparse.Namespace) -> None:
             wire.exchange(query(f"SET icepilot.engine = '{engine}'"))
             wire.send(query(f"SELECT id, device, account FROM {events.NAME}"))
             time.sleep(STALL_SECONDS)
+            wait_for("the server to wait for the client", server.process.is_idle, seconds=600)
             started = time.perf_counter()
             size = read_slowly(connection, options.rate * 1e6, options.rows)
             seconds = time.perf_counter() - started

@@ -55,6 +55,13 @@ def test_open_cursors_leave_the_slot_to_other_queries(pinned):
             cursor.close()
 
 
+def test_a_held_cursor_outlives_the_string_and_the_block_that_declared_it(pinned):
+    cursor = pinned.connection.execute(f"BEGIN; DECLARE k CURSOR WITH HOLD FOR {NUMS}; FETCH 2 IN k")
+    assert cursor.set_result(-1).fetchall() == [(1,), (2,)]
+    pinned.rows("COMMIT")
+    assert pinned.rows("FETCH 1 IN k") == [(3,)]
+
+
 def test_a_held_cursor_lets_go_of_its_engine(server, pinned):
     sql, tag = tagged(LONG)
     pinned.rows(f"BEGIN; DECLARE k CURSOR WITH HOLD FOR {sql}")

@@ -94,6 +94,16 @@ def test_a_pool_resets_the_connections_that_it_takes_back(server):
     assert asyncio.run(use_twice()) == ([2, 9], "UTC")
 
 
+def test_a_driver_prepares_again_when_a_table_has_changed(server):
+    async def read_twice(connection):
+        await connection.execute("CREATE SCHEMA stale; CREATE TABLE stale.t AS SELECT 1 AS n")
+        before = await connection.fetchrow("SELECT * FROM stale.t")
+        await connection.execute("ALTER TABLE stale.t ADD m int")
+        return tuple(before), tuple(await connection.fetchrow("SELECT * FROM stale.t"))
+
+    assert with_asyncpg(server, read_twice) == ((1,), (1, None))
+
+
 def test_a_numeric_column_tells_its_precision_and_scale(client):
     [credit, name] = client.connection.execute("SELECT credit, name FROM shop.customers").description
     assert (credit.precision, credit.scale, name.precision) == (12, 2, None)

@@ -23,6 +23,7 @@ const READ_BYTES: usize = 8 << 10;
 const READ_AHEAD_BYTES: usize = 1 << 20;
 /// How long a `Sync` may lag behind the `Execute` that it was sent with.
 const SYNC_LAG: Duration = Duration::from_millis(10);
+pub const RESULT_TYPE_CHANGED: &str = "cached plan must not change result type";
 
 /// Why a step did not finish.
 #[derive(Debug)]
@@ -232,7 +233,10 @@ impl Output {
 fn fields(severity: &str, error: &QueryError) -> Vec<(u8, String)> {
     let position = error.position.map(|position| position.to_string());
     let always = [(b'S', severity), (b'V', severity), (b'C', error.state.code()), (b'M', &error.message)];
-    let others = [(b'H', &error.hint), (b'P', &position)].map(|(code, text)| Some((code, text.as_deref()?)));
+    // asyncpg and pgjdbc know this error by the routine that raises it in PostgreSQL, and then prepare again.
+    let routine = (error.message == RESULT_TYPE_CHANGED).then_some("RevalidateCachedQuery");
+    let others = [(b'H', error.hint.as_deref()), (b'P', position.as_deref()), (b'R', routine)];
+    let others = others.map(|(code, text)| Some((code, text?)));
     always.into_iter().chain(others.into_iter().flatten()).map(|(code, text)| (code, c_string(text))).collect()
 }
 

@@ -7,7 +7,7 @@ use arrow::array::{ArrayRef, new_null_array};
 use arrow::datatypes::{Schema, SchemaRef};
 use icepilot_types::{QueryError, SqlState, Type, Zone, parse_text};
 
-use super::codec::{utf8, violation};
+use super::codec::{RESULT_TYPE_CHANGED, utf8, violation};
 use super::request::{Bind, Format};
 use super::{binary, oids};
 use crate::{Description, Limits};
@@ -146,7 +146,7 @@ pub fn check_columns(promised: Option<&Schema>, actual: &Schema) -> Result<(), Q
         return Ok(());
     }
     Err(SqlState::FeatureNotSupported
-        .error("cached plan must not change result type")
+        .error(RESULT_TYPE_CHANGED)
         .with_hint("Prepare the statement again."))
 }
 

@@ -8,13 +8,18 @@ use std::ops::ControlFlow;
 
 use icepilot_types::{QueryError, SqlState};
 use sqlparser::ast::{self, BinaryOperator, VisitMut, VisitorMut};
+use sqlparser::dialect::Dialect;
 use sqlparser::keywords::Keyword;
 use sqlparser::parser::{Parser, ParserError};
-use sqlparser::tokenizer::{Token, TokenWithSpan};
+use sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
+
+use super::Offsets;
 
 pub(super) const MAX_NESTING: usize = 100;
 pub(crate) const MAX_DEPTH: usize = 400;
+/// Each space is one too.
 const MAX_TOKENS: usize = 2_000_000;
+const PIECE_BYTES: usize = 256 << 10;
 /// A tree that is too deep must still be dropped, which recurses.
 const MAX_CHAIN_TOKENS: usize = 100_000;
 const MAX_SET_OPERATIONS: usize = 2_000;
@@ -38,9 +43,29 @@ struct Level {
     longest_item_tokens: usize,
 }
 
+/// A token takes some 90 bytes, and sqlparser can't be told to stop. So those of a long text are first counted in pieces.
+pub(super) fn check_text(dialect: &dyn Dialect, mut text: &str) -> Result<(), QueryError> {
+    let (mut counted, mut length, mut tokens) = (0, PIECE_BYTES, Vec::new());
+    while counted + text.len() > MAX_TOKENS {
+        let piece = &text[..text.floor_char_boundary(length)];
+        tokens.clear();
+        // An error is either from the cut, or found again when the whole text is read.
+        let _ = Tokenizer::new(dialect, piece).tokenize_with_location_into_buf(&mut tokens);
+        within(counted + tokens.len(), MAX_TOKENS, "tokens and spaces")?;
+        if piece.len() == text.len() {
+            break;
+        }
+        // The last one may have been cut short.
+        tokens.pop();
+        let read = tokens.last().map_or(0, |last| Offsets::new(piece).of(last.span.end));
+        length = if read == 0 { length + length.min(MAX_TOKENS) } else { PIECE_BYTES };
+        (counted, text) = (counted + tokens.len(), &text[read..]);
+    }
+    Ok(())
+}
+
 pub(super) fn check_tokens(tokens: &[TokenWithSpan]) -> Result<(), QueryError> {
     let tokens = || tokens.iter().map(|token| &token.token).filter(|token| !matches!(token, Token::Whitespace(_)));
-    within(tokens().count(), MAX_TOKENS, "tokens")?;
     let combines = |token: &&Token| is(token, &[Keyword::UNION, Keyword::INTERSECT, Keyword::EXCEPT, Keyword::MINUS]);
     within(tokens().filter(combines).count(), MAX_SET_OPERATIONS, "set operations")?;
 

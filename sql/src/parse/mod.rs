@@ -1,5 +1,6 @@
 //! From text to statements. Parsing has no effects and consults no catalog.
 
+mod chains;
 mod classify;
 mod control;
 pub(crate) mod depth;
@@ -142,6 +143,7 @@ pub(crate) fn name_parts(name: &ast::ObjectName) -> Name {
 }
 
 fn tokenize(dialect: &Postgres, sql: &str) -> Result<Vec<TokenWithSpan>, QueryError> {
+    depth::check_text(dialect, sql)?;
     Tokenizer::new(dialect, sql).tokenize_with_location().map_err(|cause| syntax_error(cause.into(), Location::empty()))
 }
 
@@ -171,6 +173,7 @@ fn respell(tokens: &[TokenWithSpan], placeholders: Placeholders) -> Vec<TokenWit
 fn prepare(tokens: &[TokenWithSpan], placeholders: Placeholders) -> Result<Vec<TokenWithSpan>, QueryError> {
     let mut tokens = dialect::respell(respell(tokens, placeholders));
     drop_for_read_only(&mut tokens);
+    chains::flatten(&mut tokens);
     depth::check_tokens(&tokens)?;
     let is_question_mark = |token: &Token| matches!(token, Token::Placeholder(name) if name == "?");
     for (number, mark) in (1_usize..).zip(tokens.iter_mut().filter(|token| is_question_mark(&token.token))) {

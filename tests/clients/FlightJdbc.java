@@ -158,6 +158,7 @@ public class FlightJdbc {
             }
             rows.add(row.toString());
         }
+        result.close();
         return rows;
     }
 

@@ -191,6 +191,14 @@ def test_a_wait_in_the_queue_times_out(server, join, sql):
     assert blocker.cancel() == "57014"
 
 
+def test_a_query_on_a_temporary_table_needs_a_slot(server, join):
+    client = join("impatient")
+    client.rows("CREATE TEMP TABLE mine (n int)")
+    blocker = occupy(server, join("impatient"))
+    assert "in the queue" in client.refusal("SELECT * FROM mine", "57014")
+    assert blocker.cancel() == "57014"
+
+
 @pytest.mark.parametrize("own", ["0", "1h"])
 def test_a_session_cannot_raise_the_statement_timeout(join, own):
     client = join("brief")

@@ -201,6 +201,11 @@ def test_a_session_holds_a_bounded_amount_savepoints_included(reader):
     assert fill(reader, "b", 130) == 130
 
 
+def test_the_defaults_of_columns_count_too(reader):
+    assert fill(reader, "a", 250) == 250
+    reader.refusal("CREATE TEMP TABLE b (x text DEFAULT repeat('x', 10 << 20))", "53400")
+
+
 @pytest.mark.full
 def test_all_sessions_hold_a_bounded_amount_and_a_disconnect_frees_its_share(server):
     with ExitStack() as stack:

@@ -162,6 +162,8 @@ def test_its_names_mean_what_they_did_when_it_was_created(client, space):
     client.rows(f"DROP TABLE t; SET search_path = {space}2, base; CREATE VIEW w AS SELECT id FROM people")
     assert client.value(f"SELECT count(*) FROM {space}2.w") == 3
     assert "several schemas" in client.refusal("CREATE VIEW x AS SELECT n, id FROM t, people", "0A000")
+    client.rows(f"SET search_path = {space}, pg_catalog; CREATE TABLE pg_am (n int)")
+    assert "hides" in client.refusal("CREATE VIEW x AS SELECT * FROM pg_am", "0A000")
 
 
 def test_it_keeps_its_columns_when_a_table_changes(client):
@@ -214,17 +216,43 @@ def test_the_views_of_other_engines_are_listed_and_never_guessed_at(client, serv
 def test_guards_apply_to_the_tables_beneath(client, server, protocol, space):
     client.rows("CREATE VIEW mail AS SELECT id, upper(email) AS shouted FROM base.people WHERE email LIKE '%@x'")
     client.rows("CREATE OR REPLACE VIEW base.mailing AS SELECT 'ann@x' AS email")
+    client.rows("""
+        CREATE VIEW addresses AS SELECT (SELECT upper(email) FROM base.people WHERE id = n) AS shouted FROM t;
+        CREATE VIEW past AS SELECT email FROM base.people VERSION AS OF 'main';
+        CREATE VIEW files AS SELECT * FROM base."people$files\"""")
     assert client.value("SELECT min(shouted) FROM mail") == "ANN@X"
+    assert client.rows("SELECT count(shouted), (SELECT count(email) FROM past) FROM addresses") == [(3, 3)]
     with server.client(protocol, login=ANA, cached=True) as ana:
         assert ana.value(f"SELECT min(shouted) FROM {space}.mail") is None
         assert "mask on view" in ana.refusal("SELECT * FROM base.mailing", "42501")
         for write in (f"CREATE VIEW {space}.mine AS SELECT 1", f"DROP VIEW {space}.mail"):
             ana.refusal(write, "25006")
     with server.client(protocol, login=WENDY) as wendy:
-        wendy.rows(f"CREATE VIEW {space}.mine AS SELECT email FROM base.people")
-        assert wendy.value(f"SELECT count(email) FROM {space}.mine") == 0
+        wendy.rows(f"CREATE TABLE {space}.copied AS SELECT shouted FROM {space}.addresses")
+        assert wendy.rows(f"SELECT count(*), count(shouted) FROM {space}.copied") == [(3, 0)]
+        assert wendy.value(f"SELECT count(email) FROM {space}.past") == 0
+        wendy.refusal(f"SELECT * FROM {space}.files", "42501")
     with server.client(protocol, login=FRED) as fred:
         assert "base.people" in fred.refusal(f"SELECT * FROM {space}.mail", "53400", "54000")
+
+
+def test_a_masked_group_cannot_have_others_read_for_it(client, server, space):
+    """If it could, the next `INSERT INTO open SELECT * FROM feed` by someone without the mask would hand it the values."""
+    client.rows("CREATE VIEW feed AS SELECT 'none' AS email; CREATE VIEW mail AS SELECT email FROM base.people")
+    with server.client(login=WENDY) as wendy:
+        wendy.rows(f"SET search_path = {space}; CREATE VIEW mine AS SELECT n FROM t")
+        for source in ("base.people", "mail", 'base."people$files"'):
+            for create in ("CREATE OR REPLACE VIEW feed", "CREATE VIEW fresh"):
+                assert "masks columns" in wendy.refusal(f"{create} AS SELECT * FROM {source}", "42501")
+        wendy.refusal("CREATE OR REPLACE VIEW base.people AS SELECT 1", "42501")
+    assert client.value("SELECT email FROM feed") == "none"
+
+
+def test_a_view_cannot_change_its_readers_settings(client):
+    client.rows("CREATE VIEW v AS SELECT set_config('TimeZone', 'Asia/Tokyo', false)")
+    for sql in ("SELECT * FROM v", "SELECT set_config('application_name', 'x', false), (SELECT * FROM v)"):
+        client.refusal(sql, "0A000")
+    assert client.value("SHOW TimeZone") == "UTC"
 
 
 def test_views_are_served_to_other_programs(client, server, space):

@@ -8,6 +8,8 @@ use arrow::array::{BooleanArray, RecordBatch, UInt64Array};
 use arrow::compute::{concat_batches, filter_record_batch, take_record_batch};
 use arrow::error::ArrowError;
 use bytesize::ByteSize;
+use datafusion::common::ScalarValue;
+use icepilot_lake::NewColumn;
 use icepilot_sql::catalog::PG_TEMP;
 use icepilot_sql::{Ddl, Name, Named, OnCommit, SearchPath, TemporaryTable, Write};
 use icepilot_types::{QueryError, SqlState};
@@ -17,13 +19,15 @@ const MAX_SESSION_BYTES: usize = 256 << 20;
 const MAX_SERVER_BYTES: usize = 1 << 30;
 /// Rows that come a few at a time are gathered into chunks of about this size.
 const SMALL_CHUNK_BYTES: usize = 32 << 10;
+/// Roughly what the definition of a column takes, without its texts.
+const COLUMN_BYTES: usize = 512;
 
 static SERVER_BYTES: AtomicUsize = AtomicUsize::new(0);
 
 #[derive(Clone, Default)]
 pub struct Temporaries {
     tables: Arc<BTreeMap<String, Temporary>>,
-    /// Of every chunk that is alive, those that only a savepoint holds included.
+    /// Of every charge that is alive, those that only a savepoint holds included.
     session_bytes: Arc<AtomicUsize>,
 }
 
@@ -32,12 +36,17 @@ pub(super) struct Temporary {
     pub table: Arc<TemporaryTable>,
     on_commit: OnCommit,
     chunks: Vec<Arc<Chunk>>,
-    session_bytes: Arc<AtomicUsize>,
+    /// For its columns, whose defaults and comments can be large.
+    definition: Arc<Charge>,
+}
+
+struct Chunk {
+    rows: RecordBatch,
+    charge: Charge,
 }
 
 /// Counts against the limits for as long as it lives.
-struct Chunk {
-    rows: RecordBatch,
+struct Charge {
     bytes: usize,
     session_bytes: Arc<AtomicUsize>,
 }
@@ -69,7 +78,12 @@ impl Temporaries {
             let message = format!("a session can have at most {MAX_TABLES} temporary tables");
             return Err(SqlState::ProgramLimitExceeded.error(message));
         }
-        Ok(Temporary { table: table.into(), on_commit, chunks: Vec::new(), session_bytes: self.session_bytes.clone() })
+        let weight = |column: &NewColumn| {
+            let default = column.default.as_ref().map_or(0, ScalarValue::size);
+            COLUMN_BYTES + 2 * column.name.len() + default + column.comment.as_ref().map_or(0, String::len)
+        };
+        let definition = Charge::new(table.columns.iter().map(weight).sum(), &self.session_bytes)?.into();
+        Ok(Temporary { table: table.into(), on_commit, chunks: Vec::new(), definition })
     }
 
     pub(super) fn insert(&mut self, name: &str, table: Temporary) {
@@ -123,7 +137,7 @@ impl Temporary {
     }
 
     pub fn bytes(&self) -> usize {
-        self.chunks.iter().map(|chunk| chunk.bytes).sum()
+        self.chunks.iter().map(|chunk| chunk.charge.bytes).sum()
     }
 
     pub fn truncate(&mut self) {
@@ -135,13 +149,12 @@ impl Temporary {
         if rows.num_rows() == 0 {
             return Ok(());
         }
-        let rows = match self.chunks.pop_if(|last| last.bytes < SMALL_CHUNK_BYTES) {
+        let rows = match self.chunks.pop_if(|last| last.charge.bytes < SMALL_CHUNK_BYTES) {
             Some(last) => concat_batches(&self.table.schema, [&last.rows, rows]),
             // A copy, since a slice would keep the whole of its source in memory.
             None => take_record_batch(rows, &UInt64Array::from_iter_values(0..rows.num_rows() as u64)),
         };
-        self.chunks.push(Chunk::new(rows.map_err(internal)?, &self.session_bytes)?);
-        Ok(())
+        self.push(rows.map_err(internal)?)
     }
 
     /// `removed` says for each of the first rows whether it goes.
@@ -151,31 +164,35 @@ impl Temporary {
             if !kept.contains(&false) {
                 self.chunks.push(chunk);
             } else if kept.contains(&true) {
-                let rows = filter_record_batch(&chunk.rows, &BooleanArray::from(kept)).map_err(internal)?;
-                self.chunks.push(Chunk::new(rows, &self.session_bytes)?);
+                self.push(filter_record_batch(&chunk.rows, &BooleanArray::from(kept)).map_err(internal)?)?;
             }
         }
         Ok(())
     }
+
+    fn push(&mut self, rows: RecordBatch) -> Result<(), QueryError> {
+        let charge = Charge::new(rows.get_array_memory_size(), &self.definition.session_bytes)?;
+        self.chunks.push(Arc::new(Chunk { rows, charge }));
+        Ok(())
+    }
 }
 
-impl Chunk {
-    fn new(rows: RecordBatch, session_bytes: &Arc<AtomicUsize>) -> Result<Arc<Self>, QueryError> {
-        let bytes = rows.get_array_memory_size();
+impl Charge {
+    fn new(bytes: usize, session_bytes: &Arc<AtomicUsize>) -> Result<Self, QueryError> {
         let [in_session, in_server] =
             [session_bytes.as_ref(), &SERVER_BYTES].map(|total| total.fetch_add(bytes, Ordering::Relaxed) + bytes);
-        let chunk = Arc::new(Self { rows, bytes, session_bytes: session_bytes.clone() });
+        let charge = Self { bytes, session_bytes: session_bytes.clone() };
         let (whose, limit) = match () {
             () if in_session > MAX_SESSION_BYTES => ("a session", MAX_SESSION_BYTES),
             () if in_server > MAX_SERVER_BYTES => ("all sessions", MAX_SERVER_BYTES),
-            () => return Ok(chunk),
+            () => return Ok(charge),
         };
         let message = format!("the temporary tables of {whose} can hold at most {}", ByteSize(limit as u64));
         Err(SqlState::ConfigurationLimitExceeded.error(message).with_hint("Drop some, or use a table of the lake."))
     }
 }
 
-impl Drop for Chunk {
+impl Drop for Charge {
     fn drop(&mut self) {
         self.session_bytes.fetch_sub(self.bytes, Ordering::Relaxed);
         SERVER_BYTES.fetch_sub(self.bytes, Ordering::Relaxed);

@@ -1,6 +1,7 @@
 //! What an admitted query waits for: a result that it can use again, or a slot in its group.
 
 use icepilot_router::{Admitted, Lead, ResultKey, Slot, Turn};
+use icepilot_sql::Source;
 use icepilot_types::QueryError;
 
 use super::request::{Request, is_own};
@@ -17,7 +18,7 @@ impl Request {
 
     /// Queries on system tables need none, so a full group can still be looked into.
     pub async fn slot(&self, query: &Admitted) -> Result<Slot<'_>, QueryError> {
-        if is_own(query) {
+        if is_own(query) && !query.sources.values().any(|source| matches!(source, Source::Temporary(_))) {
             return Ok(Slot::default());
         }
         self.identity.group.queue.slot(&self.identity.client.user).await

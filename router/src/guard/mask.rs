@@ -54,7 +54,7 @@ pub(super) fn apply(
                 guards.check_unmasked(table.name())?;
                 continue;
             }
-            Source::Metadata { .. } | Source::System(_) => continue,
+            Source::Metadata { .. } | Source::System(_) | Source::Temporary(_) => continue,
         };
         let masks = masks_of(guards, table)?;
         masked.extend(masks.iter().map(|(column, mask)| (format!("{}.{column}", table.name()), *mask)));

@@ -105,6 +105,8 @@ pub enum Source {
     },
     /// Held by the proxy itself.
     System(Arc<dyn TableProvider>),
+    /// Held by the session.
+    Temporary(Arc<dyn TableProvider>),
 }
 
 #[derive(Clone, Copy)]

@@ -142,7 +142,9 @@ impl<'a> Binder<'a> {
         }
         let provider: Arc<dyn TableProvider> = match &source {
             Source::Iceberg(table) => Arc::new(IcebergProvider { table: table.clone() }),
-            Source::System(provider) | Source::Metadata { provider, .. } => provider.clone(),
+            Source::System(provider) | Source::Temporary(provider) | Source::Metadata { provider, .. } => {
+                provider.clone()
+            }
         };
         let alias = TableReference::bare(format!("t{}", self.sources.len()));
         let (mut fields, mut columns) = (Vec::new(), Vec::new());

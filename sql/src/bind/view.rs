@@ -182,8 +182,13 @@ fn default_namespace(query: &Query, tables: &HashMap<TableName, Named>, path: Se
     let mut namespaces = BTreeSet::new();
     // A name that says where it is has one candidate.
     for candidates in query.lookups(path) {
-        match candidates.iter().find(|candidate| tables.contains_key(candidate)).map(|found| &found.namespace) {
+        let mut found = candidates.iter().filter(|name| tables.contains_key(name)).map(|name| &name.namespace);
+        match found.next() {
             Some(namespace) if namespace == PG_TEMP => return Err(unsupported("a view of a temporary table")),
+            Some(namespace) if namespace != PG_CATALOG && found.any(|later| later == PG_CATALOG) => {
+                let error = unsupported("a view of a table that hides one of pg_catalog");
+                return Err(error.with_hint("Name the table with its schema."));
+            }
             Some(namespace) if candidates.len() > 1 && namespace != PG_CATALOG => namespaces.insert(namespace.clone()),
             _ => continue,
         };

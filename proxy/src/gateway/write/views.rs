@@ -22,6 +22,8 @@ impl Request {
             _ => {}
         }
         let mut resolved = self.resolve(&create.query).await?;
+        // It is read with its reader's rights, and a reader without the mask may copy its rows to where its author can see.
+        resolved.tables.keys().try_for_each(|beneath| self.identity.group.guards.check_unmasked(beneath))?;
         if let Some(itself) = resolved.tables.get_mut(&name) {
             *itself = Named::Unusable(view_cycle(&name));
         }

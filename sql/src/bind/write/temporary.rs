@@ -54,7 +54,7 @@ impl Binder<'_> {
         rows: &[RecordBatch],
     ) -> Result<Input> {
         let provider = MemTable::try_new(table.schema.clone(), vec![rows.to_vec()]).for_client()?;
-        self.scan_as(name, Source::System(Arc::new(provider)), &table.types)
+        self.scan_as(name, Source::Temporary(Arc::new(provider)), &table.types)
     }
 
     /// With a file and a position after its own columns, as an Iceberg table has. The position is the row's number.
@@ -72,7 +72,7 @@ impl Binder<'_> {
         });
         let batches = numbered.collect::<Result<_>>()?;
         let provider = MemTable::try_new(schema, vec![batches]).for_client()?;
-        let (plan, mut scope) = self.scan_as(name, Source::System(Arc::new(provider)), &table.types)?;
+        let (plan, mut scope) = self.scan_as(name, Source::Temporary(Arc::new(provider)), &table.types)?;
         scope.columns.iter_mut().skip(table.types.len()).for_each(|column| column.hidden = true);
         Ok((plan, scope))
     }

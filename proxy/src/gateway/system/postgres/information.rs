@@ -1,10 +1,11 @@
 //! The relations of `information_schema` that have rows.
 
+use arrow::array::ArrayRef;
 use icepilot_sql::catalog::{Directory, Relation, RelationKind};
 use icepilot_types::Type;
 
 use super::builtin::COLLATIONS;
-use super::relations;
+use super::relations::{self, Placed};
 use crate::gateway::system::{Columns, integers, texts};
 
 const TEXT_BYTES: i32 = 1 << 30;
@@ -67,25 +68,26 @@ pub(super) fn privileges(directory: &Directory, user: &str) -> Columns {
     [table_names(directory, &rows, |(relation, _)| relation), own].concat()
 }
 
-pub(super) fn columns(directory: &Directory) -> Columns {
-    let rows = &relations::all_columns(directory);
-    let own = vec![
-        ("column_name", texts(rows, |row| Some(&row.column.name))),
-        ("ordinal_position", integers(rows, |row| Some(row.number))),
-        ("column_default", texts(rows, |row| row.column.default.as_ref())),
-        ("is_nullable", texts(rows, |row| yes_or_no(!row.column.required))),
-        ("data_type", texts(rows, |row| Some(data_type(&row.column.ty)))),
-        ("character_octet_length", integers(rows, |row| (row.column.ty == Type::Text).then_some(TEXT_BYTES))),
-        ("numeric_precision", integers(rows, |row| Some(digits(&row.column.ty)?.precision))),
-        ("numeric_precision_radix", integers(rows, |row| Some(digits(&row.column.ty)?.radix))),
-        ("numeric_scale", integers(rows, |row| digits(&row.column.ty)?.scale)),
-        ("datetime_precision", integers(rows, |row| datetime_precision(&row.column.ty))),
-        ("udt_catalog", texts(rows, |_| Some(&directory.database))),
-        ("udt_name", texts(rows, |row| Some(&row.ty?.name))),
-        ("dtd_identifier", integers(rows, |row| Some(row.number))),
-        ("is_updatable", texts(rows, |row| yes_or_no(row.relation.is_writable))),
-    ];
-    [table_names(directory, rows, |row| row.relation), own].concat()
+pub(super) fn columns(directory: &Directory, rows: &[Placed], name: &str) -> Option<ArrayRef> {
+    Some(match name {
+        "table_schema" => texts(rows, |row| Some(&row.relation.namespace)),
+        "table_name" => texts(rows, |row| Some(&row.relation.name)),
+        "column_name" => texts(rows, |row| Some(&row.column.name)),
+        "ordinal_position" => integers(rows, |row| Some(row.number)),
+        "column_default" => texts(rows, |row| row.column.default.as_ref()),
+        "is_nullable" => texts(rows, |row| yes_or_no(!row.column.required)),
+        "data_type" => texts(rows, |row| Some(data_type(&row.column.ty))),
+        "character_octet_length" => integers(rows, |row| (row.column.ty == Type::Text).then_some(TEXT_BYTES)),
+        "numeric_precision" => integers(rows, |row| Some(digits(&row.column.ty)?.precision)),
+        "numeric_precision_radix" => integers(rows, |row| Some(digits(&row.column.ty)?.radix)),
+        "numeric_scale" => integers(rows, |row| digits(&row.column.ty)?.scale),
+        "datetime_precision" => integers(rows, |row| datetime_precision(&row.column.ty)),
+        "table_catalog" | "udt_catalog" => texts(rows, |_| Some(&directory.database)),
+        "udt_name" => texts(rows, |row| Some(&row.ty()?.name)),
+        "dtd_identifier" => integers(rows, |row| Some(row.number)),
+        "is_updatable" => texts(rows, |row| yes_or_no(row.relation.is_writable)),
+        _ => return None,
+    })
 }
 
 fn table_names<'r, Row>(directory: &Directory, rows: &'r [Row], relation: impl Fn(&'r Row) -> &'r Relation) -> Columns {

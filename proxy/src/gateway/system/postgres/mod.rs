@@ -10,7 +10,7 @@ mod session;
 use std::fmt;
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
+use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
@@ -23,6 +23,7 @@ use icepilot_sql::Named;
 use icepilot_sql::catalog::{Detail, Directory, Relation};
 
 use super::{Columns, Directories};
+use relations::Placed;
 use schema::{DEFINITIONS, Definition};
 
 pub(super) fn has(name: &TableName) -> bool {
@@ -54,12 +55,12 @@ struct Provider {
 
 impl Provider {
     /// A relation that isn't named here is empty, as a lake has no such things.
-    async fn rows(&self, read: &[&str]) -> Result<RecordBatch, DataFusionError> {
+    async fn rows(&self, read: &[usize]) -> Result<RecordBatch, DataFusionError> {
         use Detail::{Names, Session, Structures};
-        let names_unless =
-            |columns: &[&str]| if read.iter().any(|name| columns.contains(name)) { Structures } else { Names };
+        let is_read = |name: &&str| self.definition.schema.index_of(name).is_ok_and(|at| read.contains(&at));
+        let names_unless = |columns: &[&str]| if columns.iter().any(is_read) { Structures } else { Names };
         let (detail, columns): (_, fn(&Directory) -> Columns) = match self.definition.relation.name.as_str() {
-            "pg_settings" => return self.definition.batch(session::pg_settings(self.directories.request())),
+            "pg_settings" => return self.definition.batch(read, session::pg_settings(self.directories.request())),
             "pg_am" => (Session, |_| builtin::one_row(2)),
             "pg_language" => (Session, |_| builtin::one_row(12)),
             "pg_tablespace" => (Session, |_| builtin::one_row(1663)),
@@ -67,15 +68,15 @@ impl Provider {
             "pg_proc" => (Session, |_| builtin::pg_proc()),
             "pg_collation" => (Session, |_| builtin::pg_collation()),
             "pg_database" => (Session, session::pg_database),
-            "pg_roles" => return self.of(Session, |directory| session::pg_roles(directory, self.user())).await,
-            "pg_user" => return self.of(Session, |directory| session::pg_user(directory, self.user())).await,
+            "pg_roles" => return self.of(read, Session, |directory| session::pg_roles(directory, self.user())).await,
+            "pg_user" => return self.of(read, Session, |directory| session::pg_user(directory, self.user())).await,
             "pg_namespace" => (Names, relations::pg_namespace),
             "pg_class" => (names_unless(&["relnatts", "reltuples", "relpages"]), relations::pg_class),
             "pg_tables" => (Names, relations::pg_tables),
             "pg_views" => (names_unless(&["definition"]), relations::pg_views),
             "pg_stat_all_tables" => (names_unless(&["n_live_tup"]), relations::pg_stat_all_tables),
             "pg_stat_user_tables" => (names_unless(&["n_live_tup"]), relations::pg_stat_user_tables),
-            "pg_attribute" => (Structures, relations::pg_attribute),
+            "pg_attribute" => return self.of_all_columns(read, relations::pg_attribute).await,
             "pg_attrdef" => (Structures, relations::pg_attrdef),
             "pg_description" => (Structures, relations::pg_description),
             "information_schema_catalog_name" => (Session, information::catalog_name),
@@ -84,23 +85,38 @@ impl Provider {
             "schemata" => (Names, information::schemata),
             "tables" => (Names, information::tables),
             "table_privileges" => {
-                return self.of(Names, |directory| information::privileges(directory, self.user())).await;
+                return self.of(read, Names, |directory| information::privileges(directory, self.user())).await;
             }
             "views" => (names_unless(&["view_definition"]), information::views),
-            "columns" => (Structures, information::columns),
+            "columns" => return self.of_all_columns(read, information::columns).await,
             _ => (Session, |_| Vec::new()),
         };
-        self.of(detail, columns).await
+        self.of(read, detail, columns).await
     }
 
     async fn of(
         &self,
+        read: &[usize],
         detail: Detail,
         columns: impl FnOnce(&Directory) -> Columns,
     ) -> Result<RecordBatch, DataFusionError> {
-        let directory = self.directories.get(&self.catalog, detail).await;
-        let directory = directory.map_err(|error| DataFusionError::External(error.into()))?;
-        self.definition.batch(columns(&directory))
+        let directory = self.directory(detail).await?;
+        self.definition.batch(read, columns(&directory))
+    }
+
+    /// With a row for each column of each relation, it is too long to make what isn't read.
+    async fn of_all_columns(
+        &self,
+        read: &[usize],
+        values: fn(&Directory, &[Placed], &str) -> Option<ArrayRef>,
+    ) -> Result<RecordBatch, DataFusionError> {
+        let directory = self.directory(Detail::Structures).await?;
+        let rows = relations::all_columns(&directory);
+        self.definition.batch_by_column(read, rows.len(), |name| values(&directory, &rows, name))
+    }
+
+    async fn directory(&self, detail: Detail) -> Result<Arc<Directory>, DataFusionError> {
+        self.directories.get(&self.catalog, detail).await.map_err(|error| DataFusionError::External(error.into()))
     }
 
     fn user(&self) -> &str {
@@ -125,11 +141,10 @@ impl TableProvider for Provider {
         _: &[Expr],
         _: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>, DataFusionError> {
-        let fields = self.definition.schema.fields().iter().enumerate();
-        let read = fields.filter(|(position, _)| projection.is_none_or(|read| read.contains(position)));
-        let read: Vec<_> = read.map(|(_, field)| field.name().as_str()).collect();
+        let read = projection.cloned().unwrap_or_else(|| (0..self.definition.schema.fields().len()).collect());
         let rows = self.rows(&read).await?;
-        Ok(MemorySourceConfig::try_new_exec(&[vec![rows]], self.schema(), projection.cloned())?)
+        let schema = rows.schema();
+        Ok(MemorySourceConfig::try_new_exec(&[vec![rows]], schema, None)?)
     }
 }
 

@@ -1,5 +1,6 @@
 //! The relations of `pg_catalog` about schemas, tables, views and their columns.
 
+use arrow::array::ArrayRef;
 use icepilot_sql::catalog::{
     Attribute, BuiltinType, Directory, INFORMATION_SCHEMA, PG_CATALOG, Relation, RelationKind, builtin_type,
 };
@@ -15,14 +16,19 @@ pub(super) struct Placed<'d> {
     pub relation: &'d Relation,
     pub number: usize,
     pub column: &'d Attribute,
-    pub ty: Option<&'static BuiltinType>,
+}
+
+impl Placed<'_> {
+    pub fn ty(&self) -> Option<&'static BuiltinType> {
+        builtin_type(self.column.ty.oid())
+    }
 }
 
 pub(super) fn all_columns(directory: &Directory) -> Vec<Placed<'_>> {
     let mut all = Vec::new();
     for relation in directory.relations() {
         for (column, number) in relation.structure.columns.iter().zip(1..) {
-            all.push(Placed { relation, number, column, ty: builtin_type(column.ty.oid()) });
+            all.push(Placed { relation, number, column });
         }
     }
     all
@@ -60,24 +66,24 @@ pub(super) fn pg_class(directory: &Directory) -> Columns {
     ]
 }
 
-pub(super) fn pg_attribute(directory: &Directory) -> Columns {
-    let rows = &all_columns(directory);
+pub(super) fn pg_attribute(_: &Directory, rows: &[Placed], name: &str) -> Option<ArrayRef> {
     let is_array = |ty: &Type| matches!(ty, Type::Array(_)) && !ty.is_json();
-    vec![
-        ("attrelid", integers(rows, |row| Some(row.relation.oid))),
-        ("attname", texts(rows, |row| Some(&row.column.name))),
-        ("atttypid", integers(rows, |row| Some(row.ty?.oid))),
-        ("attlen", integers(rows, |row| Some(row.ty?.length))),
-        ("attnum", integers(rows, |row| Some(row.number))),
-        ("attndims", integers(rows, |row| Some(is_array(&row.column.ty)))),
-        ("atttypmod", integers(rows, |row| Some(row.column.ty.modifier()))),
-        ("attbyval", booleans(rows, |row| row.ty.is_some_and(BuiltinType::is_by_value))),
-        ("attalign", texts(rows, |row| Some(row.ty?.align.to_string()))),
-        ("attstorage", texts(rows, |row| Some(row.ty?.storage.to_string()))),
-        ("attnotnull", booleans(rows, |row| row.column.required)),
-        ("atthasdef", booleans(rows, |row| row.column.default.is_some())),
-        ("attcollation", integers(rows, |row| Some(row.ty?.collation))),
-    ]
+    Some(match name {
+        "attrelid" => integers(rows, |row| Some(row.relation.oid)),
+        "attname" => texts(rows, |row| Some(&row.column.name)),
+        "atttypid" => integers(rows, |row| Some(row.column.ty.oid())),
+        "attlen" => integers(rows, |row| Some(row.ty()?.length)),
+        "attnum" => integers(rows, |row| Some(row.number)),
+        "attndims" => integers(rows, |row| Some(is_array(&row.column.ty))),
+        "atttypmod" => integers(rows, |row| Some(row.column.ty.modifier())),
+        "attbyval" => booleans(rows, |row| row.ty().is_some_and(BuiltinType::is_by_value)),
+        "attalign" => texts(rows, |row| Some(row.ty()?.align.to_string())),
+        "attstorage" => texts(rows, |row| Some(row.ty()?.storage.to_string())),
+        "attnotnull" => booleans(rows, |row| row.column.required),
+        "atthasdef" => booleans(rows, |row| row.column.default.is_some()),
+        "attcollation" => integers(rows, |row| Some(row.ty()?.collation)),
+        _ => return None,
+    })
 }
 
 pub(super) fn pg_attrdef(directory: &Directory) -> Columns {

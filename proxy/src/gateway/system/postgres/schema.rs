@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, LazyLock};
 
-use arrow::array::{RecordBatch, UInt32Array};
+use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, UInt32Array};
 use arrow::compute::{cast, take};
 use arrow::datatypes::{Field, Schema, SchemaRef};
 use datafusion::error::DataFusionError;
@@ -32,20 +32,33 @@ impl Definition {
     }
 
     /// `given` has the columns whose values differ from row to row. With none there are no rows.
-    pub fn batch(&self, given: Columns) -> Result<RecordBatch, DataFusionError> {
+    pub fn batch(&self, read: &[usize], given: Columns) -> Result<RecordBatch, DataFusionError> {
         given.iter().try_for_each(|(name, _)| self.schema.index_of(name).map(drop))?;
-        let repeated = UInt32Array::from(vec![0; given.first().map_or(0, |(_, values)| values.len())]);
+        let values = |wanted: &str| given.iter().find(|(name, _)| *name == wanted).map(|(_, values)| values.clone());
+        self.batch_by_column(read, given.first().map_or(0, |(_, values)| values.len()), values)
+    }
+
+    /// Has only the columns at the positions that are `read`, and asks for the `values` of no others.
+    pub fn batch_by_column(
+        &self,
+        read: &[usize],
+        rows: usize,
+        values: impl Fn(&str) -> Option<ArrayRef>,
+    ) -> Result<RecordBatch, DataFusionError> {
         let mut columns = Vec::new();
-        for (column, constant) in self.relation.structure.columns.iter().zip(&self.constants) {
-            columns.push(match given.iter().find(|(name, _)| *name == column.name) {
-                Some((_, values)) => cast(values, &column.ty.to_arrow())?,
+        for &position in read {
+            let column = &self.relation.structure.columns[position];
+            columns.push(match values(&column.name) {
+                Some(values) => cast(&values, &column.ty.to_arrow())?,
                 None => {
-                    let value = parse_column(&[*constant], &column.ty, &Zone::default());
-                    take(&value.map_err(|error| DataFusionError::External(error.into()))?, &repeated, None)?
+                    let value = parse_column(&[self.constants[position]], &column.ty, &Zone::default());
+                    let value = value.map_err(|error| DataFusionError::External(error.into()))?;
+                    take(&value, &UInt32Array::from(vec![0; rows]), None)?
                 }
             });
         }
-        Ok(RecordBatch::try_new(self.schema.clone(), columns)?)
+        let options = RecordBatchOptions::new().with_row_count(Some(rows));
+        Ok(RecordBatch::try_new_with_options(Arc::new(self.schema.project(read)?), columns, &options)?)
     }
 
     fn parse(namespace: &str, text: &'static str) -> Option<Self> {

@@ -16,6 +16,7 @@ PACKAGES = {
     "java": ["openjdk=17"],
     "maven": ["maven=3.9", "openjdk=17"],
     "minio": ["minio-server==2025.01.20.14.49.07"],
+    "mysql": ["mysql-server==8.4.2"],
     "node": ["nodejs==22.22.3"],
     "postgres": ["postgresql==18.6"],
     "psqlodbc": ["psqlodbc==17_00_0002"],

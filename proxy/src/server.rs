@@ -12,7 +12,7 @@ use anyhow::{Context, anyhow, bail};
 use futures::FutureExt;
 use icepilot_lake::{Lake, TableName};
 use icepilot_maintenance::{Healer, Procedures, Resources};
-use icepilot_protocols::{Listener, serve_flight, serve_postgres};
+use icepilot_protocols::{Listener, serve_flight, servemysql, serve_postgres};
 use icepilot_store::{QueryLog, Store};
 use tokio::net::TcpListener;
 use tokio::runtime::{Builder, Handle};
@@ -100,6 +100,7 @@ impl Server {
         let shutdown = CancellationToken::new();
         let mut parts = JoinSet::new();
         parts.spawn(serve_postgres(postgres, gateway.clone(), shutdown.clone()).map(|()| Ok("the postgres listener")));
+        parts.spawn(serve_mysql(mysql, gateway.clone(), shutdown.clone()).map(|()| Ok("the mysql listener")));
         parts.spawn(
             serve_flight(flight, gateway, shutdown.clone())
                 .map(|outcome| outcome.map(|()| "the flight listener").context("the flight listener failed")),

@@ -6,8 +6,10 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import psycopg
+import pymysql
 from adbc_driver_flightsql import dbapi as flightsql
 from adbc_driver_manager import dbapi as adbc
 
@@ -36,6 +38,13 @@ class Server:
 
     def postgres(self, login: Login = ANYONE) -> psycopg.Connection[Row]:
         return psycopg.connect(self.dsn(login), autocommit=True)
+
+    def mysql(self, login: Login = ANYONE, **options: Any) -> pymysql.Connection:
+        """`options` are PyMySQL's."""
+        options = {"autocommit": True, "ssl_disabled": True, **options}
+        return pymysql.connect(
+            host="127.0.0.1", port=self.ports["mysql"], user=login.user, password=login.password, **options
+        )
 
     def flight(self, login: Login = ANYONE) -> adbc.Connection:
         credentials = {"username": login.user, "password": login.password}

@@ -2,6 +2,7 @@
 
 mod describe;
 mod groups;
+mod mysql;
 mod native;
 mod record;
 mod request;

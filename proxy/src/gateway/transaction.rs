@@ -90,6 +90,13 @@ impl Transactions {
         Ok(())
     }
 
+    /// Makes the settings as they are now outlast a rollback.
+    pub fn keep_settings(&mut self) {
+        for (_, earlier) in &mut self.savepoints {
+            (earlier.current, earlier.lasting) = (self.state.current.clone(), self.state.lasting.clone());
+        }
+    }
+
     pub fn status(&self) -> Transaction {
         match (self.savepoints.is_empty(), self.failed) {
             (true, _) => Transaction::Idle,

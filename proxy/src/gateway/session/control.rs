@@ -71,7 +71,7 @@ impl Session {
     }
 
     /// Without a value it returns to what it was at login.
-    pub(super) fn set(&mut self, name: &str, value: Option<&str>, local: bool) -> Result<(), QueryError> {
+    pub(in crate::gateway) fn set(&mut self, name: &str, value: Option<&str>, local: bool) -> Result<(), QueryError> {
         let local = local || OF_TRANSACTION.iter().any(|own| own.eq_ignore_ascii_case(name));
         let engines = engine_names(&self.shared);
         let apply = |settings: &mut Settings| match value {

@@ -1,6 +1,7 @@
 //! One client's session. It answers the statements about itself, and hands the others to a [`Request`] or a [`Job`].
 
 mod control;
+mod mysql;
 mod postgres;
 
 use std::sync::Arc;
@@ -23,10 +24,11 @@ use super::transaction::Transactions;
 use super::write::{Job, Written};
 use super::{Identity, Shared, stream};
 use crate::config::Origin;
+pub(super) use mysql::MysqlRules;
 use postgres::Implicit;
 
 /// Parsing more than this takes long enough to hold up the other connections of an I/O thread.
-const LONG_TEXT_BYTES: usize = 16 << 10;
+pub(super) const LONG_TEXT_BYTES: usize = 16 << 10;
 
 pub struct Session {
     shared: Arc<Shared>,

@@ -7,10 +7,12 @@ mod bind;
 pub mod catalog;
 mod error;
 mod function;
+pub mod mysql;
 mod parse;
 mod rows;
 
 pub use bind::Settings;
+pub use bind::mysql::Variable;
 pub use bind::decorrelate::{Reach, decorrelate};
 pub use bind::view::{StoredView, define_view, view_cycle, view_structure};
 pub use bind::write::{

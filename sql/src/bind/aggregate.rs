@@ -149,6 +149,9 @@ impl<'a> Binder<'a> {
             }
             arguments.push(if distinct { self.groupable(value)? } else { value });
         }
+        if self.mysql.is_some() {
+            arguments = self.mysql_arguments(name, call, arguments)?;
+        }
         arguments.extend((star && name == "count").then(|| Typed::new(lit(1_i64), Type::Int8)));
         let mut order_by = Vec::new();
         for key in keys {
@@ -205,7 +208,10 @@ impl<'a> Binder<'a> {
                 let count = self.aggregate("count", vec![again], modifiers, clause)?;
                 return total
                     .zip(count)
-                    .map(|(total, count)| self.numeric_arithmetic(Function::Divide, total, count))
+                    .map(|(total, count)| match self.mysql {
+                        Some(_) => self.mysql_quotient(total, count),
+                        None => self.numeric_arithmetic(Function::Divide, total, count),
+                    })
                     .transpose();
             }
             ("min" | "max", Type::Bool | Type::Uuid | Type::Bytea) => return Ok(None),

@@ -365,6 +365,7 @@ pub(super) struct Arguments<'a> {
 
 impl<'a> Arguments<'a> {
     pub fn of(call: &'a ast::Function) -> Result<Self> {
+        use ast::FunctionArgumentClause as Inner;
         let mut arguments = Self { values: Vec::new(), star: false, distinct: false, order_by: &[] };
         let list = match &call.args {
             ast::FunctionArguments::None => return Ok(arguments),
@@ -382,8 +383,8 @@ impl<'a> Arguments<'a> {
             }
         }
         match &list.clauses[..] {
-            [] => {}
-            [ast::FunctionArgumentClause::OrderBy(keys)] => arguments.order_by = keys,
+            [] | [Inner::Separator(_)] => {}
+            [Inner::OrderBy(keys)] | [Inner::OrderBy(keys), Inner::Separator(_)] => arguments.order_by = keys,
             _ => return Err(unsupported(call)),
         }
         Ok(arguments)

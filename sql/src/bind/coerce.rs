@@ -38,6 +38,7 @@ impl Binder<'_> {
         let zone = self.context.zone;
         match (&value.ty, to) {
             (from, _) if from == to => Ok(value),
+            _ if self.mysql.is_some() && let Some(converted) = self.mysql_conversion(&value, to)? => Ok(converted),
             (from, _) if is_of_catalog(from) || is_of_catalog(to) => self.cast_of_catalog(value, to),
             (Type::Timestamptz, Type::Timestamp | Type::Date | Type::Time) => self.cast(to_local(value, zone), to),
             (Type::Timestamp | Type::Date, Type::Timestamptz) => Ok(to_utc(self.cast(value, &Type::Timestamp)?, zone)),
@@ -58,7 +59,7 @@ impl Binder<'_> {
     /// Converts a value that is to be stored in `column`.
     pub(super) fn assign(&mut self, value: Typed, to: &Type, column: &str) -> Result<Typed> {
         let value = self.resolve(value, to)?;
-        if !has_assignment_cast(&value.ty, to) {
+        if self.mysql.is_none() && !has_assignment_cast(&value.ty, to) {
             let message = format!("column \"{column}\" is of type {to} but expression is of type {}", value.ty);
             return Err(SqlState::DatatypeMismatch.error(message).with_hint("Rewrite or cast the expression."));
         }
@@ -108,6 +109,9 @@ impl Binder<'_> {
         }
         match value.as_text() {
             Some(text) if is_of_catalog(ty) => self.cast(Typed::text(text), ty),
+            Some(text) if self.mysql.is_some() && matches!(ty, Type::Bytea | Type::Bool) => {
+                self.cast(Typed::text(text), ty)
+            }
             Some(text) => {
                 let value = Typed::constant(&parse_text(text, ty, self.context.zone)?)?;
                 Ok(if ty.is_document() { Typed::new(value.expr, ty.clone()) } else { value })
@@ -124,7 +128,10 @@ impl Binder<'_> {
     }
 
     /// Brings the results of a `CASE`, the sides of a `UNION` and the like to one type.
-    pub(super) fn unify(&mut self, values: Vec<Typed>, construct: &str) -> Result<(Vec<Typed>, Type)> {
+    pub(super) fn unify(&mut self, mut values: Vec<Typed>, construct: &str) -> Result<(Vec<Typed>, Type)> {
+        if self.mysql.is_some() {
+            self.mysql_alternatives(&mut values)?;
+        }
         let mismatch = |a: &Type, b: &Type| {
             SqlState::DatatypeMismatch.error(format!("{construct} types {a} and {b} cannot be matched"))
         };
@@ -179,7 +186,7 @@ impl Binder<'_> {
     /// A second use of an operand, counted against the statement's size.
     pub(super) fn copy(&mut self, value: &Typed) -> Result<Typed> {
         let (ty, operands) = (value.ty.clone(), value.operands.clone());
-        Ok(Typed { expr: self.copy_expr(&value.expr)?, ty, unknown: value.unknown, operands })
+        Ok(Typed { expr: self.copy_expr(&value.expr)?, ty, unknown: value.unknown, operands, shown_scale: value.shown_scale })
     }
 
     pub(super) fn copy_expr(&mut self, value: &Expr) -> Result<Expr> {

@@ -78,6 +78,7 @@ impl Binder<'_> {
         ignore_case: bool,
     ) -> Result<Expr> {
         let missing = no_operator(text.type_name(), "~~", pattern.type_name());
+        let text = if self.mysql.is_some() { self.cast(text, &Type::Text)? } else { text };
         let (Some(mut text), Some(mut pattern)) =
             (self.implicit(text, &Type::Text)?, self.implicit(pattern, &Type::Text)?)
         else {
@@ -98,10 +99,15 @@ impl Binder<'_> {
     /// Brings `value` and all that it is compared with to one type, its own if they fit in that.
     pub(super) fn operands(
         &mut self,
-        value: Typed,
+        mut value: Typed,
         operator: Operator,
-        others: Vec<Typed>,
+        mut others: Vec<Typed>,
     ) -> Result<(Expr, Vec<Expr>)> {
+        if self.mysql.is_some() {
+            others.push(value);
+            self.mysql_operands(&mut others)?;
+            value = others.remove(others.len() - 1);
+        }
         let mut values = Vec::with_capacity(others.len() + 1);
         for mut other in others {
             if !value.unknown {

@@ -17,8 +17,14 @@ use crate::parse::folded;
 
 impl<'a> Binder<'a> {
     pub(super) fn expr(&mut self, expr: &'a ast::Expr, clause: &mut Clause<'_, 'a>) -> Result<Typed> {
+        self.precise(expr, clause).and_then(|value| self.shown(value))
+    }
+
+    /// Leaves it to the caller to round the value to its `shown_scale`.
+    pub(super) fn precise(&mut self, expr: &'a ast::Expr, clause: &mut Clause<'_, 'a>) -> Result<Typed> {
         let bound = self.nested(|binder| match binder.predicate(expr, clause)? {
             Some(predicate) => Ok(Typed::boolean(predicate)),
+            None if binder.mysql.is_some() && let Some(value) = binder.mysql_value(expr, clause)? => Ok(value),
             None => binder.value(expr, clause),
         });
         bound.map_err(|error| match expr {
@@ -40,6 +46,9 @@ impl<'a> Binder<'a> {
     /// An expression that must be boolean.
     pub(super) fn condition(&mut self, expr: &'a ast::Expr, clause: &mut Clause<'_, 'a>) -> Result<Expr> {
         let value = self.expr(expr, clause)?;
+        if self.mysql.is_some() {
+            return Ok(self.cast(value, &Type::Bool)?.expr);
+        }
         let message = format!("a condition in {} must be type boolean, not type {}", clause.name, value.ty);
         Ok(self.implicit(value, &Type::Bool)?.ok_or_else(|| SqlState::DatatypeMismatch.error(message))?.expr)
     }
@@ -47,7 +56,7 @@ impl<'a> Binder<'a> {
     fn value(&mut self, expr: &'a ast::Expr, clause: &mut Clause<'_, 'a>) -> Result<Typed> {
         use ast::Expr as E;
         match expr {
-            E::Nested(inner) => self.expr(inner, clause),
+            E::Nested(inner) => self.precise(inner, clause),
             E::Identifier(name)
                 if name.quote_style.is_none() && matches!(&*folded(name), "current_schema" | "current_role") =>
             {
@@ -140,11 +149,13 @@ impl<'a> Binder<'a> {
                 }
             });
         }
-        let mut results = self.exprs(branches.iter().map(|branch| &branch.result).chain(otherwise), clause)?;
+        let results = branches.iter().map(|branch| &branch.result).chain(otherwise);
+        let mut results: Vec<_> = results.map(|result| self.precise(result, clause)).collect::<Result<_>>()?;
+        let shown_scale = Typed::widest_shown(&results);
         results.resize(branches.len() + 1, Typed::unknown(lit(ScalarValue::Utf8(None))));
         let (mut results, _) = self.unify(results, "CASE")?;
         let otherwise = results.remove(branches.len());
-        Ok(Typed::case(conditions.into_iter().zip(results), otherwise))
+        Ok(Typed { shown_scale, ..Typed::case(conditions.into_iter().zip(results), otherwise) })
     }
 }
 

@@ -42,7 +42,8 @@ impl<'a> Binder<'a> {
                 Join::FullOuter(on) => (JoinType::Full, on),
                 _ => return Err(unsupported("this kind of join")),
             };
-            if matches!(constraint, ast::JoinConstraint::None) != matches!(join.join_operator, Join::CrossJoin(_)) {
+            let is_either = self.mysql.is_some() && kind == JoinType::Inner;
+            if !is_either && matches!(constraint, ast::JoinConstraint::None) != matches!(join.join_operator, Join::CrossJoin(_)) {
                 return Err(SqlState::SyntaxError.error("syntax error: every join but CROSS JOIN needs ON or USING"));
             }
             let right = self.factor(&join.relation, &[before, &[&left.1]].concat())?;
@@ -107,7 +108,9 @@ impl<'a> Binder<'a> {
     ) -> Result<Input> {
         let ((left_plan, left), (right_plan, right)) = (left, right);
         let shared: Vec<String> = match constraint {
-            ast::JoinConstraint::Using(names) => names.iter().map(|name| name_parts(name).join(".")).collect(),
+            ast::JoinConstraint::Using(names) => {
+                names.iter().map(|name| self.spelled(&left, &[], &name_parts(name).join(".")).into()).collect()
+            }
             ast::JoinConstraint::Natural => {
                 let is_shared = |name: &String| right.visible(&[]).any(|column| column.name == *name);
                 left.visible(&[]).map(|column| column.name.clone()).filter(is_shared).collect()

@@ -49,6 +49,12 @@ impl<'a> Binder<'a> {
     ) -> Result<Grouping> {
         let written = match group_by {
             ast::GroupByExpr::Expressions(elements, modifiers) if modifiers.is_empty() => elements,
+            ast::GroupByExpr::Expressions(elements, modifiers) if *modifiers == [ast::GroupByWithModifier::Rollup] => {
+                let mut keys = Vec::new();
+                let all: Set = elements.iter().map(|key| self.key(key, &mut keys, items, clause)).collect::<Result<_>>()?;
+                within_limit(all.len())?;
+                return Ok(Grouping { keys, sets: (0..=all.len()).map(|end| all[..end].into()).collect(), is_written: true });
+            }
             other => return Err(unsupported(other)),
         };
         let (mut keys, mut sets) = (Vec::new(), vec![Set::new()]);
@@ -109,8 +115,8 @@ impl<'a> Binder<'a> {
     ) -> Result<usize> {
         let (key, scope) = (bare(key), clause.scope);
         // Unlike in ORDER BY, a table's column wins over an item of the same name.
-        let is_column = matches!(key, ast::Expr::Identifier(name) if scope.find(&[], &folded(name))?.is_some());
-        let value = match if is_column { None } else { select_item(key, items, "GROUP BY")? } {
+        let is_column = matches!(key, ast::Expr::Identifier(name) if scope.find(&[], self.spelled(scope, &[], &folded(name)))?.is_some());
+        let value = match if is_column { None } else { select_item(self, key, items, "GROUP BY")? } {
             Some(item) => item,
             None => self.expr(key, clause)?,
         };

@@ -65,6 +65,9 @@ impl Binder<'_> {
             .strip_prefix('$')
             .and_then(|digits| digits.parse::<usize>().ok()?.checked_sub(1))
             .ok_or_else(missing)?;
+        if let Some(operand) = self.operand(index) {
+            return operand;
+        }
         let Some(values) = self.parameter_values else {
             return match self.parameter_types.get(index).ok_or_else(missing)? {
                 // As its value will be.

@@ -29,6 +29,7 @@ mod grouping;
 mod json;
 mod literal;
 mod math;
+pub(crate) mod mysql;
 mod names;
 mod number;
 mod operator;
@@ -68,6 +69,7 @@ use sqlparser::ast;
 use crate::error::unsupported;
 use crate::parse::Syntax;
 use crate::parse::depth::{MAX_DEPTH, too_deep};
+use crate::parse::mysql::MysqlQuery;
 use crate::{Control, Query, SearchPath};
 pub use call::POSTGRES_VERSION;
 use scope::{Clause, Scope};
@@ -134,6 +136,7 @@ pub struct BoundQuery {
 pub fn bind(query: &Query, context: &Context, parameters: Parameters) -> Result<BoundQuery> {
     let mut binder = Binder::new(context, parameters, query.parameter_count);
     binder.names_metadata_column = query.references.names_metadata_column;
+    binder.mysql = query.mysql.as_deref();
     let relation = match query.syntax.as_ref() {
         Syntax::Select(select) => binder.query(select)?,
         Syntax::Dml(dml) => binder.dml(dml)?,
@@ -172,6 +175,10 @@ struct Binder<'a> {
     with_queries: Vec<WithQuery<'a>>,
     /// The views being bound, outermost first.
     open_views: Vec<(&'a TableName, &'a StoredView)>,
+    /// Unless what is being bound is in PostgreSQL's dialect, as every view is.
+    mysql: Option<&'a MysqlQuery>,
+    /// Of the MySQL function whose definition is being bound.
+    operands: Vec<mysql::Operand>,
     is_volatile: bool,
     assignments: Vec<Control>,
     names_generated: usize,
@@ -197,6 +204,8 @@ impl<'a> Binder<'a> {
             outer_scopes: Vec::new(),
             with_queries: Vec::new(),
             open_views: Vec::new(),
+            mysql: None,
+            operands: Vec::new(),
             is_volatile: false,
             assignments: Vec::new(),
             names_generated: 0,

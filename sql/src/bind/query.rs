@@ -59,6 +59,7 @@ impl<'a> Binder<'a> {
                 other => binder.ordered(other, order_by)?,
             };
             let (skip, count) = binder.limits(limit_clause.as_ref(), fetch.as_ref())?;
+            let count = count.or_else(|| binder.select_limit().filter(|_| binder.depth == 1));
             let with_ties = fetch.as_ref().is_some_and(|fetch| fetch.with_ties);
             if with_ties && order_by.is_empty() {
                 return Err(SqlState::SyntaxError.error("WITH TIES cannot be specified without ORDER BY clause"));
@@ -116,7 +117,7 @@ impl<'a> Binder<'a> {
         items: &[Item],
         clause: &mut Clause<'_, 'a>,
     ) -> Result<Typed> {
-        match select_item(key, items, clause.name)? {
+        match select_item(self, key, items, clause.name)? {
             Some(item) => Ok(item),
             None => self.expr(key, clause),
         }
@@ -126,8 +127,8 @@ impl<'a> Binder<'a> {
         if key.with_fill.is_some() {
             return Err(unsupported("WITH FILL"));
         }
-        let ascending = key.options.asc.unwrap_or(true);
-        Ok(SortExpr::new(self.comparable(value)?.expr, ascending, key.options.nulls_first.unwrap_or(!ascending)))
+        let (ascending, is_null_lowest) = (key.options.asc.unwrap_or(true), self.mysql.is_some());
+        Ok(SortExpr::new(self.comparable(value)?.expr, ascending, key.options.nulls_first.unwrap_or(ascending == is_null_lowest)))
     }
 
     pub(super) fn values(&mut self, values: &'a ast::Values) -> Result<Relation> {
@@ -193,6 +194,9 @@ impl<'a> Binder<'a> {
                 self.row_count(offset.as_ref().map(|offset| &offset.value), "OFFSET")?,
                 self.row_count(limit.as_ref(), "LIMIT")?,
             ),
+            Some(ast::LimitClause::OffsetCommaLimit { offset, limit }) => {
+                (self.row_count(Some(offset), "OFFSET")?, self.row_count(Some(limit), "LIMIT")?)
+            }
             Some(other) => return Err(unsupported(other.to_string().trim())),
         };
         match fetch {
@@ -218,7 +222,7 @@ impl<'a> Binder<'a> {
 }
 
 /// The item that `key` names by its position or by its bare name.
-pub(super) fn select_item(key: &ast::Expr, items: &[Item], clause: &str) -> Result<Option<Typed>> {
+pub(super) fn select_item(binder: &Binder, key: &ast::Expr, items: &[Item], clause: &str) -> Result<Option<Typed>> {
     match bare(key) {
         ast::Expr::Value(ast::ValueWithSpan { value: ast::Value::Number(digits, _), .. }) => {
             let item = digits.parse::<usize>().ok().and_then(|position| items.get(position.checked_sub(1)?));
@@ -226,7 +230,7 @@ pub(super) fn select_item(key: &ast::Expr, items: &[Item], clause: &str) -> Resu
                 || SqlState::InvalidColumnReference.error(format!("{clause} position {digits} is not in select list"));
             Ok(Some(item.ok_or_else(missing)?.value.clone()))
         }
-        ast::Expr::Value(ast::ValueWithSpan { value: ast::Value::SingleQuotedString(_), .. }) => {
+        ast::Expr::Value(ast::ValueWithSpan { value: ast::Value::SingleQuotedString(_), .. }) if binder.mysql.is_none() => {
             Err(SqlState::SyntaxError.error(format!("non-integer constant in {clause}")))
         }
         ast::Expr::UnaryOp { op: ast::UnaryOperator::Minus, expr } if expr.to_string().parse::<u32>().is_ok() => {
@@ -234,7 +238,7 @@ pub(super) fn select_item(key: &ast::Expr, items: &[Item], clause: &str) -> Resu
         }
         ast::Expr::Identifier(name) => {
             let name = folded(name);
-            let mut named = items.iter().filter(|item| item.name == name).map(|item| &item.value);
+            let mut named = items.iter().filter(|item| binder.is_named(&item.name, &name)).map(|item| &item.value);
             let first = named.next();
             if named.any(|other| Some(other) != first) {
                 return Err(SqlState::AmbiguousColumn.error(format!("{clause} \"{name}\" is ambiguous")));

@@ -6,6 +6,7 @@ use datafusion::logical_expr::{Expr, LogicalPlan};
 use icepilot_types::{SqlState, Type};
 use sqlparser::ast;
 
+use super::query::Item;
 use super::typed::Typed;
 use super::{Binder, Result};
 
@@ -54,6 +55,8 @@ pub(super) struct Clause<'s, 'a> {
     /// Those of set-returning functions, whose elements become rows.
     pub lists: Option<Vec<Computed>>,
     pub named_windows: &'a [ast::NamedWindowDefinition],
+    /// The items that an expression can name, as only in MySQL's dialect it can.
+    pub aliases: Vec<Item>,
 }
 
 /// An expression that a node below computes into a field.
@@ -72,7 +75,7 @@ impl Output {
 impl<'s> Clause<'s, '_> {
     /// One that allows neither aggregates nor window functions.
     pub fn plain(scope: &'s Scope, name: &'static str) -> Self {
-        Self { scope, name, aggregates: None, windows: None, lists: None, named_windows: &[] }
+        Self { scope, name, aggregates: None, windows: None, lists: None, named_windows: &[], aliases: Vec::new() }
     }
 }
 
@@ -116,6 +119,12 @@ impl Scope {
         }
     }
 
+    /// How the column is spelled that has this name in any case. One that has just this spelling comes first.
+    pub fn spelling(&self, qualifier: &[String], name: &str) -> Option<&str> {
+        let names = self.reachable(qualifier).map(|column| column.name.as_str());
+        names.filter(|other| other.eq_ignore_ascii_case(name)).min_by_key(|other| *other != name)
+    }
+
     /// The user's name for a field of the plan.
     pub fn name_of(&self, field: &str) -> Option<&str> {
         let is_field = |value: &Typed| matches!(&value.expr, Expr::Column(column) if column.name == field);
@@ -128,7 +137,7 @@ impl Binder<'_> {
     pub(super) fn column(&self, scope: &Scope, qualifier: &[String], name: &str) -> Result<Typed> {
         let mut knows_table = qualifier.is_empty();
         for (level, scope) in std::iter::once(scope).chain(self.outer_scopes.iter().rev()).enumerate() {
-            match scope.find(qualifier, name)? {
+            match scope.find(qualifier, self.spelled(scope, qualifier, name))? {
                 Some(Typed { expr: Expr::Column(column), ty, .. }) if level > 0 => {
                     let field = arrow::datatypes::Field::new(&column.name, ty.to_arrow(), true);
                     return Ok(Typed::new(Expr::OuterReferenceColumn(field.into(), column), ty));
@@ -150,6 +159,11 @@ impl Binder<'_> {
             Some(near) => error.with_hint(format!("Perhaps you meant \"{}\", in double quotes.", near.name)),
             None => error,
         })
+    }
+
+    /// MySQL's names of columns are in any case.
+    pub(super) fn spelled<'n>(&self, scope: &'n Scope, qualifier: &[String], name: &'n str) -> &'n str {
+        self.mysql.and_then(|_| scope.spelling(qualifier, name)).unwrap_or(name)
     }
 
     /// The field that holds `expr`, which is added to `computed` unless it is there already.

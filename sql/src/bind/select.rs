@@ -26,16 +26,16 @@ impl<'a> Binder<'a> {
         }
 
         let [aggregates, windows, lists] = [(); 3].map(|()| Some(Vec::new()));
-        let mut clause =
-            Clause { scope: &scope, name: "SELECT", aggregates, windows, lists, named_windows: &select.named_window };
-        let mut items = self.select_list(&select.projection, &mut clause)?;
+        let named_windows = &select.named_window;
+        let mut clause = Clause { aggregates, windows, lists, named_windows, ..Clause::plain(&scope, "SELECT") };
+        let mut items = self.select_list(select, &mut clause)?;
         let mut volatile = HashSet::new();
         for (position, Item { value, .. }) in items.iter_mut().enumerate() {
             if value.expr.is_volatile() && !volatile.insert(value.expr.clone()) {
                 *value = fence::numbered(value.clone(), position);
             }
         }
-        clause.name = "ORDER BY";
+        (clause.name, clause.aliases) = ("ORDER BY", self.aliases(select, &items, &clause));
         let mut order = Vec::new();
         for key in order_by {
             order.push(self.item_or_expr(&key.expr, &items, &mut clause)?);
@@ -57,7 +57,7 @@ impl<'a> Binder<'a> {
         set_returning::refuse_conditional(&items, &lists)?;
         let (grouped_lists, mut lists): (Vec<_>, Vec<_>) =
             lists.into_iter().partition(|list| grouping.reads(&list.field));
-        if grouping.is_written || !aggregates.is_empty() || having.is_some() {
+        if grouping.is_written || !aggregates.is_empty() || having.is_some() && self.mysql.is_none() {
             let values = items.iter_mut().map(|item| &mut item.value).chain(&mut order).chain(&mut distinct_on);
             let exprs = values.map(|value| &mut value.expr).chain(&mut having);
             for expr in exprs.chain(windows.iter_mut().chain(&mut lists).map(|computed| &mut computed.expr)) {
@@ -86,9 +86,13 @@ impl<'a> Binder<'a> {
         Ok(Body { plan, items, order })
     }
 
-    fn select_list(&mut self, projection: &'a [ast::SelectItem], clause: &mut Clause<'_, 'a>) -> Result<Vec<Item>> {
+    fn select_list(&mut self, select: &'a ast::Select, clause: &mut Clause<'_, 'a>) -> Result<Vec<Item>> {
         let mut items = Vec::new();
-        for item in projection {
+        for (position, item) in select.projection.iter().enumerate() {
+            if let Some((name, expr)) = self.mysql.and_then(|query| query.headings.of_item(select, position)) {
+                items.push(Item { name, value: self.expr(expr, clause)? });
+                continue;
+            }
             let (qualifier, options) = match item {
                 ast::SelectItem::UnnamedExpr(expr) if let Some(members) = self.all_members(expr, clause)? => {
                     items.extend(members);

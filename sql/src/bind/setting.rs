@@ -8,9 +8,9 @@ use sqlparser::ast;
 use super::query::bare;
 use super::typed::Typed;
 use super::{Binder, Result};
-use crate::Control;
 use crate::error::unsupported;
 use crate::parse::{Syntax, name_parts};
+use crate::{Control, Variable};
 
 /// What a query can learn of its session.
 pub trait Settings: Sync {
@@ -19,6 +19,11 @@ pub trait Settings: Sync {
 
     /// The number by which a client cancels the session's queries.
     fn process_id(&self) -> i32;
+
+    /// Only a MySQL session has any.
+    fn variable(&self, _: &Variable) -> Result<ScalarValue> {
+        Err(unsupported("a variable"))
+    }
 }
 
 impl Binder<'_> {

@@ -103,6 +103,7 @@ impl<'a> Binder<'a> {
     }
 
     fn versions(&mut self, query: &'a Query) -> Result<Vec<(TableName, AsOf)>> {
+        self.mysql = query.mysql.as_deref();
         let mut wanted = Vec::new();
         for (name, clause) in &query.references.versions {
             let found = self.find(name).or_else(|| self.find(&metadata_table(name)?.0));

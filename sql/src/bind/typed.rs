@@ -20,11 +20,13 @@ pub(super) struct Typed {
     pub unknown: bool,
     /// The operands of a `ROW`, an `ARRAY` or a `map`, for as long as their place may still give some a type.
     pub operands: Option<Rc<[Typed]>>,
+    /// The decimals that it is yet to be rounded to, if it comes from a quotient in MySQL's dialect.
+    pub shown_scale: Option<u8>,
 }
 
 impl Typed {
     pub fn new(expr: Expr, ty: Type) -> Self {
-        Self { expr, ty, unknown: false, operands: None }
+        Self { expr, ty, unknown: false, operands: None, shown_scale: None }
     }
 
     pub fn unknown(expr: Expr) -> Self {

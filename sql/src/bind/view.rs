@@ -110,7 +110,9 @@ impl<'a> Binder<'a> {
     fn apart(&mut self, query: &'a ast::Query, names_metadata_column: bool) -> Result<Relation> {
         let (with_queries, outer_scopes) = (take(&mut self.with_queries), take(&mut self.outer_scopes));
         let outer_names_one = replace(&mut self.names_metadata_column, names_metadata_column);
+        let mysql = self.mysql.take();
         let relation = self.query(query);
+        self.mysql = mysql;
         (self.with_queries, self.outer_scopes) = (with_queries, outer_scopes);
         self.names_metadata_column = outer_names_one;
         relation

@@ -92,7 +92,7 @@ fn ending(reader: &mut Reader, control: Control) -> Result<Control> {
     Ok(control)
 }
 
-fn modes(reader: &mut Reader) -> Result<Modes> {
+pub(super) fn modes(reader: &mut Reader) -> Result<Modes> {
     let mut modes = Modes::default();
     while !reader.is_at_end() {
         if reader.takes("ISOLATION LEVEL") {

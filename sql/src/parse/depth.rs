@@ -18,7 +18,7 @@ use super::Offsets;
 pub(super) const MAX_NESTING: usize = 100;
 pub(crate) const MAX_DEPTH: usize = 400;
 /// Each space is one too.
-const MAX_TOKENS: usize = 2_000_000;
+pub(super) const MAX_TOKENS: usize = 2_000_000;
 const PIECE_BYTES: usize = 256 << 10;
 /// A tree that is too deep must still be dropped, which recurses.
 const MAX_CHAIN_TOKENS: usize = 100_000;
@@ -111,7 +111,7 @@ fn is(token: &Token, keywords: &[Keyword]) -> bool {
     matches!(token, Token::Word(word) if keywords.contains(&word.keyword))
 }
 
-fn within(count: usize, limit: usize, things: &str) -> Result<(), QueryError> {
+pub(super) fn within(count: usize, limit: usize, things: &str) -> Result<(), QueryError> {
     if count > limit {
         return Err(SqlState::StatementTooComplex.error(format!("statement has over {limit} {things}")));
     }

@@ -5,6 +5,7 @@ mod classify;
 mod control;
 pub(crate) mod depth;
 mod dialect;
+pub(crate) mod mysql;
 mod position;
 mod reader;
 mod references;
@@ -66,6 +67,8 @@ pub struct Query {
     pub(crate) parameter_count: usize,
     /// Whether it names `set_config`, whose effects are found by binding it.
     pub may_set_config: bool,
+    /// `None` if it is in PostgreSQL's dialect.
+    pub(crate) mysql: Option<Arc<mysql::MysqlQuery>>,
 }
 
 #[derive(Debug)]
@@ -102,6 +105,10 @@ pub fn parse(sql: &str, placeholders: Placeholders) -> Result<Vec<(&str, Stateme
     Ok(statements)
 }
 
+pub(crate) fn expression(sql: &str) -> Result<ast::Expr, QueryError> {
+    reader::within(sql, |reader| reader.expr())
+}
+
 impl Query {
     /// The inner error is a write that hides in `syntax`.
     fn of(syntax: Syntax) -> Result<Result<Self, Write>, QueryError> {
@@ -115,7 +122,8 @@ impl Query {
         };
         let parameter_count = references.parameter_count()?;
         let may_set_config = matches!(&syntax, Syntax::Select(query) if calls(query, "set_config"));
-        let query = Self { syntax: syntax.into(), references: references.into(), parameter_count, may_set_config };
+        let (syntax, references) = (syntax.into(), references.into());
+        let query = Self { syntax, references, parameter_count, may_set_config, mysql: None };
         Ok(collected.map(|()| query).map_err(|write| *write))
     }
 }

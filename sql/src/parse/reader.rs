@@ -2,11 +2,13 @@
 
 use icepilot_types::QueryError;
 use sqlparser::ast;
+use sqlparser::dialect::Dialect;
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::{Location, Span, Token, TokenWithSpan};
 
 use super::depth::{self, Effort, MAX_NESTING};
 use super::dialect::Postgres;
+use super::mysql::shared_type;
 use super::{Name, Offsets, folded, syntax_error};
 
 pub(super) type Result<T> = std::result::Result<T, QueryError>;
@@ -17,6 +19,7 @@ pub(super) struct Reader<'a> {
     /// What the tokens' places are in, up to the statement's end.
     source: &'a str,
     end: Location,
+    is_mysql: bool,
 }
 
 /// Reads the whole of a string constant that holds SQL of its own, such as a procedure's `where`.
@@ -34,7 +37,12 @@ pub(super) fn within<T>(text: &str, read: impl FnOnce(&mut Reader) -> Result<T>)
 impl<'a> Reader<'a> {
     pub fn new(dialect: &'a Postgres, tokens: Vec<TokenWithSpan>, source: &'a str, end: Location) -> Self {
         let parser = Parser::new(dialect).with_recursion_limit(MAX_NESTING).with_tokens_with_locations(tokens);
-        Self { parser, effort: &dialect.effort, source, end }
+        Self { parser, effort: &dialect.effort, source, end, is_mysql: false }
+    }
+
+    pub fn of_mysql(dialect: &'a dyn Dialect, effort: &'a Effort, tokens: Vec<TokenWithSpan>) -> Self {
+        let parser = Parser::new(dialect).with_recursion_limit(MAX_NESTING).with_tokens_with_locations(tokens);
+        Self { parser, effort, source: "", end: Location::empty(), is_mysql: true }
     }
 
     /// The statement's text from the next token on, as the client wrote it.
@@ -161,6 +169,6 @@ impl<'a> Reader<'a> {
     }
 
     pub fn data_type(&mut self) -> Result<ast::DataType> {
-        self.run(Parser::parse_data_type)
+        self.run(Parser::parse_data_type).map(|name| if self.is_mysql { shared_type(name) } else { name })
     }
 }

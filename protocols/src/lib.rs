@@ -15,6 +15,6 @@ pub use accept::Listener;
 pub use backend::*;
 pub use flight::serve_flight;
 pub use limits::Limits;
-pub use mysql::{Kill, MYSQL_VERSION, MysqlBackend, MysqlModes, MysqlSession, Process, mysql_error_number, serve_mysql};
+pub use mysql::{Kill, MYSQL_VERSION, MysqlBackend, MysqlModes, MysqlSession, Process, serve_mysql};
 pub use postgres::serve_postgres;
 pub use tls::{Tls, TlsError};

@@ -12,7 +12,7 @@ use anyhow::{Context, anyhow, bail};
 use futures::FutureExt;
 use icepilot_lake::{Lake, TableName};
 use icepilot_maintenance::{Healer, Procedures, Resources};
-use icepilot_protocols::{Listener, serve_flight, servemysql, serve_postgres};
+use icepilot_protocols::{Listener, serve_flight, serve_mysql, serve_postgres};
 use icepilot_store::{QueryLog, Store};
 use tokio::net::TcpListener;
 use tokio::runtime::{Builder, Handle};
@@ -74,7 +74,7 @@ impl Server {
             http: http.local_addr()?,
         };
 
-        let [postgres, _mysql, flight] =
+        let [postgres, mysql, flight] =
             [postgres, mysql, flight].map(|socket| Listener::new(socket, config.tls.clone(), config.limits));
         // The usual soft limit of 1,024 is below the default number of connections.
         if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {

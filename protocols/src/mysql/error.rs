@@ -59,6 +59,8 @@ impl Code {
             // MySQL tells apart what has one SQLSTATE in PostgreSQL.
             UndefinedObject if message.contains("system variable") => Self(1193, "HY000"),
             UndefinedObject if message.starts_with(UNKNOWN_THREAD) => Self(1094, "HY000"),
+            InvalidCatalogName if message == "no database selected" => Self(1046, "3D000"),
+            InvalidParameterValue if message.starts_with("variable '") => Self(1231, "42000"),
             QueryCanceled if message.contains("timeout") => Self(3024, "HY000"),
             QueryCanceled => Self::INTERRUPTED,
 
@@ -110,10 +112,6 @@ impl Code {
             other => Self(1105, other.code()),
         }
     }
-}
-
-pub fn mysql_error_number(error: &QueryError) -> u16 {
-    Code::of(error).0
 }
 
 impl From<QueryError> for Error {

@@ -23,7 +23,6 @@ use std::sync::Arc;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-pub use self::error::mysql_error_number;
 use self::processes::Processes;
 pub use self::processes::{Kill, Process};
 pub use self::session::{MysqlBackend, MysqlModes, MysqlSession};

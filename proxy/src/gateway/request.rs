@@ -14,6 +14,7 @@ use icepilot_sql::catalog::Lookup;
 use icepilot_sql::{Context, ExplainOptions, Named, Parameters, Query, SearchPath, Source};
 use icepilot_types::{QueryError, SqlState};
 
+use super::mysql::Variables;
 use super::record::Recorder;
 use super::settings::Settings;
 use super::stream::Output;
@@ -28,6 +29,8 @@ pub(super) struct Request {
     pub identity: Arc<Identity>,
     pub settings: Arc<Settings>,
     pub view: View,
+    /// Only a MySQL session has them.
+    pub variables: Option<Arc<Variables>>,
 }
 
 impl Request {

@@ -1,6 +1,5 @@
 //! A session that speaks MySQL's dialect. Its statements are lowered, and then take the same steps as any other.
 
-pub(super) mod information;
 mod show;
 mod statement;
 mod variables;
@@ -17,52 +16,53 @@ use icepilot_sql::catalog::INFORMATION_SCHEMA;
 use icepilot_sql::from_lake;
 use icepilot_types::{QueryError, SqlState, Type, Zone};
 
-use super::session::{LONG_TEXT_BYTES, MysqlRules, Parsed, Session, unsupported};
+use super::session::{LONG_TEXT_BYTES, MysqlRules, Session, unsupported};
 use super::stream::Pace;
 use super::{Gateway, system};
 use statement::Statement;
-use variables::Variables;
+pub(super) use variables::Variables;
 
 pub struct Connection {
     session: Session,
     rules: MysqlRules,
-    variables: Variables,
     process: Process,
     autocommit: bool,
-    /// A namespace of the default catalog.
-    database: Option<String>,
-    /// Of the statement that is being run.
-    pace: Pace,
 }
 
 impl MysqlBackend for Gateway {
     type Connection = Connection;
 
     fn connect(&self, client: Client, process: Process) -> Result<Connection, QueryError> {
-        let (session, rules, variables) = (self.open(client)?, MysqlRules::default(), Variables::default());
-        Ok(Connection { session, rules, variables, process, autocommit: true, database: None, pace: Pace::Engine })
+        let mut session = self.open(client)?;
+        session.variables = Some(Variables::new(process.id, process.host()).into());
+        Ok(Connection { session, rules: MysqlRules::default(), process, autocommit: true })
     }
 }
 
 impl Connection {
-    async fn run(&mut self, parsed: &Arc<Parsed>, parameters: &[ArrayRef]) -> Result<Reply, QueryError> {
-        self.rules.prepare(&mut self.session, parsed, self.autocommit).await?;
-        self.rules.execute(&mut self.session, parsed, parameters, self.pace).await
+    fn variables(&self) -> Arc<Variables> {
+        self.session.variables.clone().unwrap_or_default()
     }
 
-    /// Without a value it returns to what it was at login.
-    fn set(&mut self, name: &str, value: Option<&str>) -> Result<(), QueryError> {
-        self.session.set(name, value, false)
+    fn variables_mut(&mut self) -> &mut Variables {
+        Arc::make_mut(self.session.variables.get_or_insert_default())
     }
 
     async fn set_autocommit(&mut self, is_on: bool) -> Result<(), QueryError> {
-        if !std::mem::replace(&mut self.autocommit, is_on) && is_on {
+        if is_on && !self.autocommit {
             self.rules.commit(&mut self.session).await?;
         }
+        self.autocommit = is_on;
         Ok(())
     }
 
     async fn use_database(&mut self, name: &str) -> Result<(), QueryError> {
+        let name = self.existing(name).await?;
+        self.enter(name.into())
+    }
+
+    /// The database's own spelling of its name.
+    async fn existing<'n>(&mut self, name: &'n str) -> Result<&'n str, QueryError> {
         let name = if name.eq_ignore_ascii_case(INFORMATION_SCHEMA) { INFORMATION_SCHEMA } else { name };
         if name != "public" && !system::is_reserved(name) {
             let request = self.session.request();
@@ -72,13 +72,13 @@ impl Connection {
                 return Err(SqlState::InvalidSchemaName.error(format!("unknown database '{name}'")).with_hint(hint));
             }
         }
-        self.enter(name.into())
+        Ok(name)
     }
 
     fn enter(&mut self, database: String) -> Result<(), QueryError> {
-        self.set("search_path", Some(&format!("\"{}\"", database.replace('"', "\"\""))))?;
+        self.session.set("search_path", Some(&format!("\"{}\"", database.replace('"', "\"\""))), false)?;
         self.process.set_database(&database);
-        self.database = Some(database);
+        self.variables_mut().database = Some(database);
         Ok(())
     }
 }
@@ -96,8 +96,7 @@ impl icepilot_protocols::Session for Connection {
     }
 
     async fn execute(&mut self, statement: &Statement, parameters: &[ArrayRef]) -> Result<Reply, QueryError> {
-        self.pace = Pace::Engine;
-        self.run_statement(statement, parameters).await
+        self.run_statement(statement, parameters, Pace::Engine).await
     }
 
     async fn copy_in(&mut self, _: &Statement, _: Rows) -> Result<u64, QueryError> {
@@ -131,18 +130,18 @@ impl MysqlSession for Connection {
     }
 
     async fn open(&mut self, statement: &Statement, parameters: &[ArrayRef]) -> Result<Reply, QueryError> {
-        self.pace = Pace::Client;
-        self.run_statement(statement, parameters).await
+        self.run_statement(statement, parameters, Pace::Client).await
     }
 
     fn reset(&mut self) -> Result<(), QueryError> {
         self.rules.reset(&mut self.session);
-        (self.variables, self.autocommit) = (Variables::default(), true);
-        self.database.take().map_or(Ok(()), |database| self.enter(database))
+        self.autocommit = true;
+        let fresh = Variables::new(self.process.id, self.process.host());
+        std::mem::replace(self.variables_mut(), fresh).database.map_or(Ok(()), |database| self.enter(database))
     }
 
     fn modes(&self) -> MysqlModes {
-        MysqlModes { autocommit: self.autocommit, no_backslash_escapes: self.variables.no_backslash_escapes() }
+        MysqlModes { autocommit: self.autocommit, no_backslash_escapes: self.variables().mode.no_backslash_escapes }
     }
 
     fn idle_timeout(&self) -> Option<Duration> {

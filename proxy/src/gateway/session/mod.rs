@@ -15,6 +15,7 @@ use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::mysql::Variables;
 use super::native::Native;
 use super::record::Recorder;
 use super::request::Request;
@@ -42,6 +43,7 @@ pub struct Session {
     /// Outlives a cancelled statement, whose commit may be under way.
     writing: Option<JoinHandle<Result<Written, QueryError>>>,
     warning: Option<QueryError>,
+    pub(super) variables: Option<Arc<Variables>>,
 }
 
 pub struct Parsed {
@@ -70,7 +72,7 @@ impl Session {
         }
         let (login, initial) = (Arc::new(identity), Arc::new(settings));
         let transactions = Transactions::new(initial.clone());
-        Ok(Self { shared, login, initial, transactions, implicit: None, writing: None, warning: None })
+        Ok(Self { shared, login, initial, transactions, implicit: None, writing: None, warning: None, variables: None })
     }
 
     /// Takes a statement that was parsed in another dialect, past the same guard as any other.
@@ -126,7 +128,8 @@ impl Session {
         {
             Arc::make_mut(&mut settings).statement_timeout = Some(limit);
         }
-        Request { shared: self.shared.clone(), identity, settings, view: self.transactions.view() }
+        let (view, variables) = (self.transactions.view(), self.variables.clone());
+        Request { shared: self.shared.clone(), identity, settings, view, variables }
     }
 
     fn recorder(&self, sql: &str) -> Recorder {

@@ -7,6 +7,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use datafusion::common::ScalarValue;
+use icepilot_sql::Variable;
 use icepilot_types::{QueryError, SqlState, Zone};
 
 use super::request::Request;
@@ -167,6 +169,10 @@ impl icepilot_sql::Settings for Request {
 
     fn process_id(&self) -> i32 {
         self.identity.process_id
+    }
+
+    fn variable(&self, variable: &Variable) -> Result<ScalarValue, QueryError> {
+        self.mysql_variable(variable)
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod directory;
 mod engines;
+pub(super) mod mysql;
 mod oids;
 mod operations;
 mod postgres;
@@ -52,6 +53,7 @@ pub(super) fn has(name: &TableName) -> bool {
 pub(super) fn relation(name: &TableName, request: &Request, directories: &Directories) -> Option<Named> {
     match name.namespace.as_str() {
         NAMESPACE => table(&name.table, &request.shared, &request.identity),
+        INFORMATION_SCHEMA if request.variables.is_some() => mysql::relation(name, directories),
         PG_CATALOG | INFORMATION_SCHEMA if request.shared.lake.catalog(&name.catalog).is_ok() => {
             postgres::relation(name, directories)
         }

@@ -4,7 +4,7 @@
 mod builtin;
 mod information;
 mod relations;
-mod schema;
+pub(super) mod schema;
 mod session;
 
 use std::fmt;

@@ -19,7 +19,7 @@ pub(super) static DEFINITIONS: LazyLock<Vec<Definition>> = LazyLock::new(|| {
     paragraphs.filter_map(|(namespace, text)| Definition::parse(namespace, text)).collect()
 });
 
-pub(super) struct Definition {
+pub(in crate::gateway::system) struct Definition {
     pub relation: Relation,
     pub schema: SchemaRef,
     /// For each column, the text of the value that every row has.
@@ -61,7 +61,7 @@ impl Definition {
         Ok(RecordBatch::try_new_with_options(Arc::new(self.schema.project(read)?), columns, &options)?)
     }
 
-    fn parse(namespace: &str, text: &'static str) -> Option<Self> {
+    pub fn parse(namespace: &str, text: &'static str) -> Option<Self> {
         let mut words = text.split_whitespace();
         let (name, oid) = (words.next()?.into(), words.next()?.parse().ok()?);
         let kind = if words.next()? == "view" { RelationKind::View } else { RelationKind::Table };

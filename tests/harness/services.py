@@ -1,4 +1,4 @@
-"""A real PostgreSQL and a real MinIO on loopback, from where scripts/test installs them."""
+"""A real PostgreSQL, MySQL and MinIO on loopback, from where scripts/test installs them."""
 
 import os
 import pwd
@@ -95,6 +95,23 @@ def run_postgres() -> Iterator[str]:
             yield url
 
 
+@contextmanager
+def run_mysql(folder: Path) -> Iterator[int]:
+    """Yields its port. `root` has no password."""
+    port, user = free_port(), pwd.getpwuid(os.geteuid()).pw_name
+    command = [str(installed("mysql") / "bin/mysqld"), "--no-defaults", f"--datadir={folder}/data", f"--user={user}"]
+    command += ["--innodb-flush-method=nosync", "--innodb-doublewrite=OFF", "--innodb-redo-log-capacity=8M"]
+    command += ["--performance-schema=OFF", "--skip-log-bin", "--auto-generate-certs=OFF", "--default-time-zone=+00:00"]
+    subprocess.run([*command, "--initialize-insecure"], check=True, capture_output=True)
+    command += ["--bind-address=127.0.0.1", f"--port={port}", "--socket=", "--mysqlx=OFF"]
+
+    def probe() -> None:
+        socket.create_connection(("127.0.0.1", port)).close()
+
+    with _running(command, folder / "mysql.log", probe, stop=signal.SIGKILL):
+        yield port
+
+
 def new_database(url: str) -> str:
     """Creates a database beside the one at `url`, and returns its URL."""
     name = f"test_{uuid.uuid4().hex}"
@@ -121,7 +138,9 @@ def installed(name: str) -> Path:
 
 
 @contextmanager
-def _running(command: Sequence[str | Path], log: Path, probe: Callable[[], None], **options: Any) -> Iterator[None]:
+def _running(
+    command: Sequence[str | Path], log: Path, probe: Callable[[], None], stop: int = signal.SIGINT, **options: Any
+) -> Iterator[None]:
     """Enters once `probe` stops failing."""
     with log.open("w") as output:
         child = subprocess.Popen(command, stdout=output, stderr=output, **options)
@@ -140,7 +159,7 @@ def _running(command: Sequence[str | Path], log: Path, probe: Callable[[], None]
         yield
     finally:
         # To PostgreSQL, SIGTERM means waiting for every client to leave.
-        child.send_signal(signal.SIGINT)
+        child.send_signal(stop)
         try:
             child.wait(timeout=30)
         finally:

@@ -55,12 +55,14 @@ struct Target {
     table: Named,
     columns: Vec<NewColumn>,
     types: Vec<Type>,
+    /// Of its columns' names, as MySQL does.
+    ignores_case: bool,
 }
 
 impl<'a> Binder<'a> {
     pub(super) fn dml(&mut self, dml: &'a Dml) -> Result<Relation> {
         let (name, table) = self.find(&dml.table).ok_or_else(|| no_such_table(&dml.table))?;
-        let (target, alias) = (&Target::of(name, table)?, dml.alias.as_deref());
+        let (target, alias) = (&Target { ignores_case: self.mysql.is_some(), ..Target::of(name, table)? }, dml.alias.as_deref());
         self.define(&dml.with, false)?;
         let (plan, values) = match &dml.action {
             Action::Insert { columns, source } => self.insert(target, columns, source.as_deref())?,
@@ -97,7 +99,7 @@ impl Target {
             Named::Temporary { table, .. } => (table.columns.clone(), table.types.clone()),
             Named::View(_) | Named::System { .. } | Named::Unusable(_) => return Err(not_a_table(name)),
         };
-        Ok(Self { name: name.clone(), table: table.clone(), columns, types })
+        Ok(Self { name: name.clone(), table: table.clone(), columns, types, ignores_case: false })
     }
 
     fn column(&self, position: usize) -> &NewColumn {
@@ -111,7 +113,7 @@ impl Target {
         }
         let mut positions = Vec::new();
         for name in names {
-            let Some(position) = self.columns.iter().position(|column| column.name == *name) else {
+            let Some(position) = self.position(name) else {
                 let message = format!("column \"{name}\" of relation \"{}\" does not exist", self.name.table);
                 return Err(SqlState::UndefinedColumn.error(message));
             };
@@ -121,6 +123,12 @@ impl Target {
             positions.push(position);
         }
         Ok(positions)
+    }
+
+    fn position(&self, name: &str) -> Option<usize> {
+        let in_any_case = || self.columns.iter().position(|column| column.name.eq_ignore_ascii_case(name));
+        let exact = self.columns.iter().position(|column| column.name == name);
+        if self.ignores_case { exact.or_else(in_any_case) } else { exact }
     }
 
     fn default(&self, position: usize) -> Result<Typed> {

@@ -1,6 +1,5 @@
 //! `SET`, of system variables and of the user's own.
 
-use icepilot_types::SqlState;
 use sqlparser::ast::{self, Expr};
 use sqlparser::tokenizer::Token;
 
@@ -52,12 +51,7 @@ fn variable(reader: &mut Reader) -> Result<Variable> {
     let is_global = reader.takes_any(&["GLOBAL", "PERSIST", "PERSIST_ONLY"]);
     reader.takes_any(&["SESSION", "LOCAL"]);
     let name = reader.name()?.join(".").to_ascii_lowercase();
-    match Variable::written(&name).unwrap_or(Variable::System(name)) {
-        variable @ (Variable::System(_) | Variable::User(_)) if !is_global => Ok(variable),
-        _ => Err(SqlState::InsufficientPrivilege
-            .error("global variables can't be set")
-            .with_hint("Set the session's, or change the server's config.")),
-    }
+    Ok(Variable::written(&name).unwrap_or(if is_global { Variable::Global(name) } else { Variable::System(name) }))
 }
 
 /// A system variable takes a bare word as text.

@@ -40,7 +40,7 @@ impl Connection {
         let name = match variable {
             Variable::User(name) => return self.keep(name, value.unwrap_or(ScalarValue::Null)),
             Variable::System(name) => name,
-            _ => return Err(SqlState::CantChangeRuntimeParam.error("only the session's variables can be set")),
+            _ => return Err(SqlState::InsufficientPrivilege.error("only the session's variables can be set")),
         };
         let text = value.map(|value| (!value.is_null()).then(|| value.to_string()));
         if name.starts_with(OWN) {

@@ -3,7 +3,7 @@
 import socket
 import struct
 
-from .wire import dial
+from .wire import TIMEOUT_SECONDS
 
 OK, END, ERROR = 0x00, 0xFE, 0xFF
 PROTOCOL_41, SECURE_CONNECTION, PLUGIN_AUTH = 1 << 9, 1 << 15, 1 << 19
@@ -24,7 +24,7 @@ def error_number(message: bytes) -> int | None:
 
 class MysqlWire:
     def __init__(self, port: int) -> None:
-        self.socket: socket.socket = dial(port)
+        self.socket = socket.create_connection(("127.0.0.1", port), TIMEOUT_SECONDS)
         self.reader = self.socket.makefile("rb")
 
     def __enter__(self) -> "MysqlWire":

@@ -56,7 +56,9 @@ def run(folder: Path, options: argparse.Namespace) -> None:
                 progress(title)
                 expected = peer.rows(sql)
                 contenders = {"icepilot": partial(client.rows, sql), "PostgreSQL": partial(peer.rows, sql)}
-                rows.append([title, len(expected), *race(contenders, partial(check, expected), options.rounds).values()])
+                rows.append(
+                    [title, len(expected), *race(contenders, partial(check, expected), options.rounds).values()]
+                )
         print_table(["Query", "Rows", "icepilot", f"PostgreSQL {connection.info.server_version // 10000}"], rows)
 
 

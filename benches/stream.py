@@ -46,7 +46,9 @@ def run(folder: Path, options: argparse.Namespace) -> None:
             size = read_slowly(connection, options.rate * 1e6, options.rows)
             seconds = time.perf_counter() - started
             peaks.append(peak_resident_bytes(server.process.child.pid))
-        results.append([engine, f"{options.rows:,}", f"{size / 1e6:.0f} MB", f"{seconds:.0f} s", f"{peaks[-1] / 1e6:.0f} MB"])
+        results.append(
+            [engine, f"{options.rows:,}", f"{size / 1e6:.0f} MB", f"{seconds:.0f} s", f"{peaks[-1] / 1e6:.0f} MB"]
+        )
     print_table(["Engine", "Rows", "Sent", "Time", "Peak resident"], results)
     if max(peaks) > ALLOWED_BYTES:
         raise SystemExit(f"the server took more than {ALLOWED_BYTES / 1e6:.0f} MB")

@@ -29,14 +29,18 @@ def test_npgsql_finds_each_types_decoder(client):
     """
     rows = client.connection.execute(sql, binary=True).fetchall()
     assert {("text", 25, "textrecv", "b", 0), ("_int4", 1007, "array_recv", "a", 23)} <= set(rows)
-    assert client.rows("SELECT enumlabel FROM pg_enum JOIN pg_type ON pg_type.oid = enumtypid ORDER BY enumsortorder") == []
+    assert (
+        client.rows("SELECT enumlabel FROM pg_enum JOIN pg_type ON pg_type.oid = enumtypid ORDER BY enumsortorder")
+        == []
+    )
 
 
 def test_a_receive_function_is_a_number_and_a_name(client):
     assert client.rows("SELECT p.proname FROM pg_type t JOIN pg_proc p ON p.oid=t.typreceive WHERE t.oid=25") == [
         ("textrecv",)
     ]
-    sql = "SELECT typreceive FROM pg_type WHERE typreceive != 0 AND typreceive::text <> 'array_recv' AND oid IN (16, 1000)"
+    sql = "SELECT typreceive FROM pg_type WHERE typreceive != 0 AND typreceive::text <> 'array_recv'"
+    sql += " AND oid IN (16, 1000)"
     assert client.rows(sql) == [("boolrecv",)]
 
 
@@ -87,7 +91,9 @@ def test_dbeaver_reads_whole_rows(client):
     [row] = cursor.fetchall()
     assert [column.name for column in cursor.description][:3] == ["oid", "oid", "relname"]
     assert (row[0], row[2], *row[-4:]) == (row[1], "orders", "One row an order", None, None, True)
-    types = "SELECT typinput = 'pg_catalog.array_in'::regproc, t.* FROM pg_type t WHERE oid IN (23, 1007) ORDER BY t.oid"
+    types = (
+        "SELECT typinput = 'pg_catalog.array_in'::regproc, t.* FROM pg_type t WHERE oid IN (23, 1007) ORDER BY t.oid"
+    )
     assert [row[:3] for row in client.rows(types)] == [(False, 23, "int4"), (True, 1007, "_int4")]
     assert client.rows("SELECT i.*, pg_stat_get_numscans(i.indexrelid) FROM pg_index i") == []
 
@@ -95,7 +101,9 @@ def test_dbeaver_reads_whole_rows(client):
 def test_keywords_beyond_the_standards_are_listed(client):
     sql = "SELECT string_agg(word, ',') FROM pg_catalog.pg_get_keywords() WHERE word <> ALL ('{abort,select}'::text[])"
     words = client.value(sql).split(",")
-    assert "ilike" in words and "select" not in words and len(words) == 458
+    assert "ilike" in words
+    assert "select" not in words
+    assert len(words) == 458
 
 
 def test_the_search_path_is_ranked(client):

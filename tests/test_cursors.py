@@ -135,10 +135,14 @@ def test_asyncpgs_executemany_is_one_commit(server, lake, client, table):
 
 def test_a_pipeline_goes_on_after_an_error(client, table):
     connection, insert = client.connection, f"INSERT INTO {table} VALUES (%s)"
+
+    def insert_a_null():
+        connection.cursor().executemany(insert, [(1,), (None,)])
+        pipeline.sync()
+
     with connection.pipeline() as pipeline:
         with pytest.raises(psycopg.errors.NotNullViolation):
-            connection.cursor().executemany(insert, [(1,), (None,)])
-            pipeline.sync()
+            insert_a_null()
         pipeline.sync()
         connection.execute(insert, [2])
     assert client.rows(f"SELECT n FROM {table}") == [(2,)]

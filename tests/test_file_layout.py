@@ -4,7 +4,7 @@ import itertools
 import math
 import struct
 import uuid
-from datetime import UTC, date, datetime, time, timedelta
+from datetime import date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from functools import reduce
 
@@ -48,7 +48,7 @@ TYPES = {
     "date": ([date(1969, 12, 31), date(2024, 2, 29)], [*TIMES, "bucket(7, {})"]),
     "time": ([time(0), time(23, 59, 59, 999999)], ["bucket(7, {})"]),
     "timestamp": (MOMENTS, [*TIMES, "hour({})", "bucket(7, {})"]),
-    "timestamptz": ([each.replace(tzinfo=UTC) for each in MOMENTS], [*TIMES, "hour({})", "bucket(7, {})"]),
+    "timestamptz": ([each.replace(tzinfo=timezone.utc) for each in MOMENTS], [*TIMES, "hour({})", "bucket(7, {})"]),
     "text": (["", "../a b/%2F", "é李雷" * 30], CUTS),
     "bytea": ([b"\x00\x01\x02", b"\xff" * 70], CUTS),
     "uuid": ([uuid.UUID(int=1), uuid.UUID("f79c3e09-677c-4bbd-a479-3f349cb785e7")], ["bucket(7, {})"]),

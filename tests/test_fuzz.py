@@ -40,13 +40,17 @@ STATEMENTS = [
     "COPY f.t FROM STDIN WITH CSV DELIMITER AS ';' FORCE NOT NULL t",
     "INSERT INTO f.t (n, t) VALUES (1, DEFAULT), (2, 'b')",
     "WITH w AS (SELECT 1 AS n) UPDATE f.t AS x SET (n, t) = (w.n, 'a') FROM w WHERE x.n = w.n",
-    "MERGE INTO f.t USING (VALUES (1)) s (n) ON t.n = s.n WHEN MATCHED AND true THEN DELETE WHEN NOT MATCHED THEN DO NOTHING",
-    "CREATE TABLE f.u (a numeric(10, 2) NOT NULL DEFAULT 1, s STRUCT<x int, m MAP<text, int>>) PARTITIONED BY (bucket(4, a))",
+    "MERGE INTO f.t USING (VALUES (1)) s (n) ON t.n = s.n WHEN MATCHED AND true THEN DELETE "
+    "WHEN NOT MATCHED THEN DO NOTHING",
+    "CREATE TABLE f.u (a numeric(10, 2) NOT NULL DEFAULT 1, s STRUCT<x int, m MAP<text, int>>) "
+    "PARTITIONED BY (bucket(4, a))",
     "ALTER TABLE f.none ADD COLUMN IF NOT EXISTS m int; ALTER TABLE f.none WRITE ORDERED BY n DESC NULLS LAST",
     "CREATE TEMP TABLE v AS SELECT 1 AS n; CREATE OR REPLACE VIEW f.w (a) AS SELECT n FROM f.t; DISCARD TEMP",
     "CALL system.rewrite_data_files(table => 'f.none', sort_order => 'n DESC', where => 'n > 1')",
-    "EXPLAIN (VERBOSE, COSTS off) SELECT n FROM f.t FOR VERSION AS OF 1 WHERE t OPERATOR(pg_catalog.~) '^a' COLLATE \"C\"",
-    "SELECT sum(n) OVER (ORDER BY t ROWS 1 PRECEDING), -n ^ 2, t IS DISTINCT FROM E'\\n', '{\"a\": 1}'::jsonb ? 'a' FROM f.t",
+    "EXPLAIN (VERBOSE, COSTS off) SELECT n FROM f.t FOR VERSION AS OF 1 WHERE "
+    "t OPERATOR(pg_catalog.~) '^a' COLLATE \"C\"",
+    "SELECT sum(n) OVER (ORDER BY t ROWS 1 PRECEDING), -n ^ 2, "
+    "t IS DISTINCT FROM E'\\n', '{\"a\": 1}'::jsonb ? 'a' FROM f.t",
     "SELECT '2024-02-29 1:2:3+4'::timestamptz + interval '1 day', '{1,NULL}'::int[], 'f.t'::regclass, U&'\\0041'",
 ]
 ODD_WORDS = ["(", ")", ",", ";", "'", '"', '""', "$$", "/*", "--", "$0", "$99999", "?", "*", "-", ".", "[", "::", "李"]
@@ -119,6 +123,7 @@ def answered(wire, data):
             states.append(fields(body)["C"])
         elif tag == b"Z":
             return states
+    return None
 
 
 @pytest.fixture

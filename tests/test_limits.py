@@ -155,4 +155,6 @@ def test_a_stalled_reader_holds_its_query_back(small, limited, sql):
 def test_long_lists_and_chains_work(client):
     listed = ", ".join(map(str, range(2, 200_002, 2)))
     assert client.value(f"SELECT count(*) FROM demo.nums WHERE n IN ({listed})") == 250
-    assert client.value(f"SELECT count(*) FROM demo.nums WHERE {' OR '.join(f'n = {2 * n}' for n in range(1000))}") == 250
+    assert (
+        client.value(f"SELECT count(*) FROM demo.nums WHERE {' OR '.join(f'n = {2 * n}' for n in range(1000))}") == 250
+    )

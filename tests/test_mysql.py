@@ -110,7 +110,7 @@ def test_login(server, plugin, is_clear):
 
 
 def test_a_database_is_a_namespace(server, root):
-    with pytest.raises(pymysql.OperationalError, match="1049.*unknown database 'lake'"):
+    with pytest.raises(pymysql.OperationalError, match=r"1049.*unknown database 'lake'"):
         server.mysql(ROOT, database="lake")
     assert rows(root, "SELECT DATABASE()") == [(None,)]
     assert refusal(root, "SHOW TABLES") == 1046
@@ -123,7 +123,7 @@ def test_a_database_is_a_namespace(server, root):
 def test_tls_can_be_required(authority, tmp_path):
     verified = ssl.create_default_context(cafile=authority.ca_file)
     with serve(tmp_path, authority.config(required=True)) as server:
-        with pytest.raises(pymysql.OperationalError, match="3159.*requires TLS"):
+        with pytest.raises(pymysql.OperationalError, match=r"3159.*requires TLS"):
             server.mysql()
         with server.mysql(ssl=verified, ssl_disabled=False) as connection:
             assert len(rows(connection, "SELECT REPEAT('x', 500) FROM generate_series(1, 5000) AS n")) == 5000
@@ -173,7 +173,8 @@ def test_values_longer_than_a_packet(server):
 def test_several_statements(server, ana):
     with ana.cursor() as cursor:
         cursor.execute("USE demo; SHOW TABLES; SELECT nothing; SET @ran = 1")
-        assert cursor.nextset() and cursor.fetchall() == (("nums",),)
+        assert cursor.nextset()
+        assert cursor.fetchall() == (("nums",),)
         with pytest.raises(pymysql.OperationalError, match="1054"):
             cursor.nextset()
     assert rows(ana, "SELECT @ran") == [(None,)]
@@ -312,15 +313,18 @@ def test_sqlalchemy_and_pandas(server, driver):
     engine = sa.create_engine(url, poolclass=sa.NullPool)
     inspector = sa.inspect(engine)
     assert (inspector.get_table_names(), inspector.get_view_names()) == (["kinds", "written"], ["names"])
-    assert "demo" in inspector.get_schema_names() and not inspector.has_table("nothing")
+    assert "demo" in inspector.get_schema_names()
+    assert not inspector.has_table("nothing")
     assert [column["name"] for column in inspector.get_columns("names")] == ["name"]
     kinds = sa.Table("kinds", sa.MetaData(), autoload_with=engine)
-    types = "BIGINT TEXT DECIMAL DOUBLE TINYINT DATE DATETIME TIMESTAMP LONGBLOB JSON".split()
+    types = ["BIGINT", "TEXT", "DECIMAL", "DOUBLE", "TINYINT", "DATE", "DATETIME", "TIMESTAMP", "LONGBLOB", "JSON"]
     assert [type(column.type).__name__ for column in kinds.c] == types
     assert (kinds.comment, kinds.c.name.comment, kinds.c.id.nullable) == ("Of each type", "Who", False)
     with engine.begin() as connection:
         assert connection.execute(sa.select(kinds).where(kinds.c.ok == sa.true())).all() == [(*FIRST, [1, 2])]
-    frame = pd.DataFrame({"id": [1, 2], "Name": ["a", None], "ratio": [0.5, 1e300], "at": [AT, AT], "ok": [True, False]})
+    frame = pd.DataFrame(
+        {"id": [1, 2], "Name": ["a", None], "ratio": [0.5, 1e300], "at": [AT, AT], "ok": [True, False]}
+    )
     frame.to_sql(driver, engine, schema="demo", index=False)
     assert pd.read_sql(f"SELECT * FROM demo.{driver} ORDER BY id", engine).equals(frame.astype({"ok": "int64"}))
     sa.Table(driver, sa.MetaData(), schema="demo").drop(engine)

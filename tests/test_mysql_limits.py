@@ -84,14 +84,16 @@ def test_data_that_is_sent_ahead(wire):
     wire.socket.sendall(piece * 3)
     assert error_number(wire.ask(run)) == 1153
     wire.socket.sendall(piece * 2)
-    assert wire.ask(run) == b"\1" and wire.until_end()
+    assert wire.ask(run) == b"\1"
+    assert wire.until_end()
     assert wire.until_end()[0] == b"\0\0" + struct.pack("<i", 100_000)
 
 
 def test_cursors(wire):
     ids = [wire.prepare("SELECT n FROM demo.nums ORDER BY n") for _ in range(3)]
     for statement in ids[:2]:
-        assert wire.ask(EXECUTE + statement + WITH_CURSOR) == b"\1" and wire.until_end()
+        assert wire.ask(EXECUTE + statement + WITH_CURSOR) == b"\1"
+        assert wire.until_end()
     assert error_number(wire.ask(EXECUTE + ids[2] + WITH_CURSOR)) == 1226
     for count, expected in [(2, range(1, 3)), (1000, range(3, 501))]:
         wire.socket.sendall(packet(FETCH + ids[0] + struct.pack("<I", count)))
@@ -101,7 +103,8 @@ def test_cursors(wire):
 
 def test_what_the_command_line_asks(wire):
     assert wire.ask(b"\2demo")[0] == OK
-    assert b"\4nums\1n" in wire.ask(FIELD_LIST + b"nums\0") and wire.receive()[0] == END
+    assert b"\4nums\1n" in wire.ask(FIELD_LIST + b"nums\0")
+    assert wire.receive()[0] == END
     assert wire.ask(b"\x09").startswith(b"Uptime: ")
 
 
@@ -113,17 +116,20 @@ def test_connections(small):
     with ExitStack() as stack:
         for _ in range(4):
             stack.enter_context(wait_for("a seat", connect))
-        with pytest.raises(pymysql.OperationalError, match="1040.*too many connections"):
+        with pytest.raises(pymysql.OperationalError, match=r"1040.*too many connections"):
             small.mysql()
     wait_for("a seat", connect).close()
 
 
 def test_time_to_log_in_and_idle_time(tmp_path):
-    with serve(tmp_path, '[limits]\nlogin_timeout = "2s"\nidle_timeout = "3s"\n') as server:
-        with MysqlWire(server.ports["mysql"]) as silent, MysqlWire(server.ports["mysql"]) as idle:
-            idle.log_in()
-            silent.receive()
-            assert (silent.farewell(), idle.farewell()) == (1159, 4031)
+    with (
+        serve(tmp_path, '[limits]\nlogin_timeout = "2s"\nidle_timeout = "3s"\n') as server,
+        MysqlWire(server.ports["mysql"]) as silent,
+        MysqlWire(server.ports["mysql"]) as idle,
+    ):
+        idle.log_in()
+        silent.receive()
+        assert (silent.farewell(), idle.farewell()) == (1159, 4031)
 
 
 def test_a_session_can_ask_for_less_idle_time(server):
@@ -160,10 +166,12 @@ def test_long_lists_and_chains_work(server):
 @pytest.mark.parametrize("depth", [45, 390, 20_000])
 def test_depth_is_answered_or_refused(fuzzed, before, after, depth):
     with fuzzed.mysql() as connection:
+        number = None
         try:
             rows(connection, f"SELECT {before * depth}n{after * depth} FROM demo.nums LIMIT 1")
         except pymysql.MySQLError as error:
-            assert error.args[0] in (1064, 1436, 3024)
+            number = error.args[0]
+        assert number in (None, 1064, 1436, 3024)
         assert rows(connection, "SELECT 1") == [(1,)]
 
 

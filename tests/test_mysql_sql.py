@@ -104,9 +104,11 @@ def test_writes_and_transactions(ours, real):
         INSERT INTO t VALUES (1, "a\\tb", 1, 18446744073709551615, 1/3, '2024-03-10 02:30:00.25', '2024-02-29', X'00ff')
         INSERT INTO t (id, ok, price, raw) VALUES (2, 0, '2.5', 'a\\\\b'), (3, TRUE, NULL, NULL); {everything}
         INSERT INTO t (ID, NAME) SELECT id + 10, id FROM t; {everything}
-        UPDATE t SET price = id / 8, day = day + INTERVAL 1 YEAR WHERE ok; DELETE FROM t WHERE id DIV 2 = 6; {everything}
+        UPDATE t SET price = id / 8, day = day + INTERVAL 1 YEAR WHERE ok; DELETE FROM t WHERE id DIV 2 = 6;
+        {everything}
         SET autocommit = 0; DELETE FROM t WHERE id = 1; ROLLBACK; {everything}
-        DELETE FROM t WHERE id = 2; SAVEPOINT s; DELETE FROM t; ROLLBACK TO s; SET autocommit = 1; ROLLBACK; {everything}
+        DELETE FROM t WHERE id = 2; SAVEPOINT s; DELETE FROM t; ROLLBACK TO s; SET autocommit = 1; ROLLBACK;
+        {everything}
         START TRANSACTION; DELETE FROM t WHERE id = 3; CREATE TABLE u AS SELECT id / 2 AS half FROM t; ROLLBACK
         {everything}; SELECT * FROM u ORDER BY half
         BEGIN; DELETE FROM t WHERE id = 11; SET time_zone = '+02:00'; BEGIN; ROLLBACK; SELECT @@time_zone; {everything}

@@ -111,7 +111,9 @@ def test_every_relation_has_the_columns_that_postgres_has(client, real):
         ours = columns(client.connection, f"{schema}.{table}")
         assert ours == [(name, ty) for relation, name, ty in listed if relation == table]
         newer = ADDED_SINCE_15.get(table, "").split()
-        theirs = [(name, STAND_INS.get(ty, ty)) for name, ty in columns(real[0], f"{schema}.{table}") if name not in newer]
+        theirs = [
+            (name, STAND_INS.get(ty, ty)) for name, ty in columns(real[0], f"{schema}.{table}") if name not in newer
+        ]
         ours = [column for column in ours if column[0] not in DROPPED_SINCE_15]
         assert {name for name, _ in ours} == {name for name, _ in theirs}, table
         assert {name for name, _ in set(ours) ^ set(theirs)} <= RETYPED_SINCE_15, table
@@ -128,7 +130,8 @@ def test_every_relation_has_the_columns_that_postgres_has(client, real):
 )
 def test_built_in_rows_are_those_of_postgres(client, real, sql):
     ours = client.rows(sql)
-    assert len(ours) > 40 and set(ours) <= set(real[0].execute(sql).fetchall())
+    assert len(ours) > 40
+    assert set(ours) <= set(real[0].execute(sql).fetchall())
 
 
 @pytest.mark.parametrize(
@@ -175,7 +178,8 @@ def test_every_oid_leads_to_one_row(client, table, columns, target):
     assert len(oids) == len(set(oids))
     for column in columns.split():
         used = {oid for (oid,) in client.rows(f"SELECT {column}::oid FROM {table}")} - {0}
-        assert used and used <= set(oids)
+        assert used
+        assert used <= set(oids)
 
 
 def test_oids_follow_from_names_and_two_names_never_share_one(tmp_path):
@@ -189,7 +193,9 @@ def test_oids_follow_from_names_and_two_names_never_share_one(tmp_path):
 
 
 def test_changes_show_at_once(client, server):
-    listing = "SELECT table_name, column_name FROM information_schema.columns WHERE table_schema = 'fresh' ORDER BY 1, 2"
+    listing = (
+        "SELECT table_name, column_name FROM information_schema.columns WHERE table_schema = 'fresh' ORDER BY 1, 2"
+    )
     exists = "SELECT to_regclass('fresh.a') IS NOT NULL"
     with server.client(login=ROOT, cached=True) as other:
         for change, expected in [
@@ -223,7 +229,9 @@ def test_statistics_settings_catalogs_and_the_system_schema(client):
     elsewhere = "SELECT table_catalog, table_name FROM other.information_schema.tables WHERE table_schema = 'far'"
     assert client.rows(elsewhere) == [("other", "away")]
     client.refusal("SELECT * FROM absent.information_schema.tables", "42P01")
-    listed = "SELECT column_name FROM information_schema.columns WHERE table_schema = 'icepilot' AND table_name = 'engines'"
+    listed = (
+        "SELECT column_name FROM information_schema.columns WHERE table_schema = 'icepilot' AND table_name = 'engines'"
+    )
     assert [name for (name,) in client.rows(f"{listed} ORDER BY ordinal_position")] == list(
         client.records("SELECT * FROM icepilot.engines")[0]
     )
@@ -275,7 +283,9 @@ def test_a_rest_catalog_is_asked_for_each_table_once_and_only_when_columns_are_w
     with (
         serve(tmp_path, lake.config()) as origin,
         relay(forward(f"http://127.0.0.1:{origin.ports['http']}/iceberg"), note) as front,
-        serve(tmp_path / "front", catalog_config("lake", {"type": "rest", "uri": front.url, "refresh": "1ms"})) as server,
+        serve(
+            tmp_path / "front", catalog_config("lake", {"type": "rest", "uri": front.url, "refresh": "1ms"})
+        ) as server,
     ):
         with server.client() as client:
             assert client.value("SELECT count(*) FROM pg_class WHERE relnamespace = 's'::regnamespace") == 3

@@ -85,13 +85,16 @@ def test_gss_is_declined_and_tls_can_follow(secured, authority):
 
 
 def test_nothing_sent_in_the_clear_is_carried_into_tls(secured, authority):
+    def read_in_tls(connection):
+        assert connection.recv(1) == b"S"
+        context = ssl.create_default_context(cafile=authority.ca_file)
+        with context.wrap_socket(connection, server_hostname="localhost") as encrypted:
+            encrypted.read(1)
+
     with dial(secured.ports["postgres"]) as connection:
         connection.sendall(SSL_REQUEST + STARTUP)
         with pytest.raises((ssl.SSLError, ConnectionError)):
-            assert connection.recv(1) == b"S"
-            context = ssl.create_default_context(cafile=authority.ca_file)
-            with context.wrap_socket(connection, server_hostname="localhost") as encrypted:
-                encrypted.read(1)
+            read_in_tls(connection)
 
 
 def test_direct_tls_needs_its_protocol_named(secured, authority):

@@ -13,8 +13,11 @@ def psql(tmp_path_factory):
     def run(command, status=0):
         """The lines that it prints, each as a list of its fields."""
         arguments = [installed("postgres") / "bin/psql", "--no-psqlrc", "--no-align", "-c", command, server.dsn()]
-        done = subprocess.run(arguments, capture_output=True, text=True, env={"LC_ALL": "C", "PGCLIENTENCODING": "UTF8"})
-        assert done.returncode == status and (status or not done.stderr), done.stderr
+        done = subprocess.run(
+            arguments, capture_output=True, text=True, env={"LC_ALL": "C", "PGCLIENTENCODING": "UTF8"}
+        )
+        assert done.returncode == status, done.stderr
+        assert status or not done.stderr
         return [line.split("|") for line in (done.stdout + done.stderr).splitlines()]
 
     with serve_sales(tmp_path_factory.mktemp("psql")) as server:
@@ -41,7 +44,8 @@ def test_tables_and_views(psql):
     assert listed(psql(r"\dv sales.*"), 3) == [["sales", "large", "view"]]
     assert listed(psql(r'\dt "Odd Names".*'), 2) == [["Odd Names", 'My "Table"']]
     [[*_, size, comment]] = listed(psql(r"\dt+ *.orders"), 8)
-    assert size.endswith(("bytes", "kB")) and comment == "One row an order"
+    assert size.endswith(("bytes", "kB"))
+    assert comment == "One row an order"
 
 
 def test_a_table_is_described(psql):
@@ -60,7 +64,8 @@ def test_a_table_is_described(psql):
 def test_a_view_is_described_with_its_query(psql):
     lines = psql(r"\d+ sales.large")
     assert [line[:2] for line in lines[2:4]] == [["id", "bigint"], ["total", "numeric(12,2)"]]
-    assert lines[4] == ["View definition:"] and "total > 10" in lines[5][0]
+    assert lines[4] == ["View definition:"]
+    assert "total > 10" in lines[5][0]
 
 
 def test_the_catalog_describes_itself(psql):

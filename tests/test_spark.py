@@ -227,7 +227,8 @@ def test_a_masks_key_is_in_none_of_sparks_lists(lake, clusters, tmp_path):
         assert mia.rows(sql) == expected
         shown = mia.explain(f"VERBOSE {sql}") + mia.refusal("SELECT email::int FROM shop.customers", "22P02")
     shown += json.dumps([clusters.spark_status(path) for path in ("sql?length=1000", "jobs", "stages")])
-    assert "sha2" in shown and "redacted" in shown
+    assert "sha2" in shown
+    assert "redacted" in shown
     key = hashlib.sha256((tmp_path / "icepilot-data/mask.key").read_bytes()).digest()
     for pad in (0x36, 0x5C):
         assert bytes(byte ^ pad for byte in key)[:6].hex() not in shown.lower()
@@ -270,7 +271,8 @@ def test_files_are_not_skipped_by_bounds_that_leave_nan_and_null_out(lake, spark
 
 
 def test_patterns_mean_what_they_do_outside_java(spark, oracle):
-    items = r"""s ~ 'a$', regexp_like(s, '^$', 'n'), s ~ 'a\y', regexp_match(s, '(a)|(b)'), regexp_match(s, '(x?)a(\n)?'),
+    items = r"""s ~ 'a$', regexp_like(s, '^$', 'n'), s ~ 'a\y', regexp_match(s, '(a)|(b)'),
+        regexp_match(s, '(x?)a(\n)?'),
         regexp_replace(s, '(a)', '\11$1\&'), regexp_replace(s, '[^a]', '.', 'g'), s LIKE '\' || s"""
     oracle.check(spark, rf"SELECT {items} FROM (VALUES (E'a\n'), ('aéa'), ('b😀')) t(s)")
     spark.refusal("SELECT email ~ '^(a+)+$' FROM shop.customers", "0A000")

@@ -24,7 +24,8 @@ ROOT, ANA = Login("root", "secret"), Login("ana", "secret")
 SCRIPTS = {
     "probe": ['CREATE TEMP TABLE "#p"(c int)', 'DROP TABLE "#p"', "SELECT 1", 'SELECT * FROM "#p"'],
     "types": [
-        "CREATE LOCAL TEMPORARY TABLE t (a smallint NOT NULL, b interval, c jsonb DEFAULT '{}', d numeric(5, 1), e int[])",
+        "CREATE LOCAL TEMPORARY TABLE t (a smallint NOT NULL, b interval, c jsonb DEFAULT '{}', "
+        "d numeric(5, 1), e int[])",
         "INSERT INTO t (a, b, d, e) VALUES (1, '1 day', 2.25, '{1,2}')",
         "INSERT INTO t (a) VALUES (2), (NULL)",
         "INSERT INTO t (a, c) VALUES (3, 'not json')",
@@ -43,7 +44,8 @@ SCRIPTS = {
         "CREATE TEMP TABLE t AS SELECT n, 0 AS m FROM generate_series(1, 20000) n",
         "UPDATE t SET m = n WHERE n % 3 = 0",
         "DELETE FROM t WHERE n % 5 = 0 OR n < 9000",
-        "MERGE INTO t USING (VALUES (9001), (1)) s (k) ON n = k WHEN MATCHED THEN DELETE WHEN NOT MATCHED THEN INSERT VALUES (k, 7)",
+        "MERGE INTO t USING (VALUES (9001), (1)) s (k) ON n = k WHEN MATCHED THEN DELETE "
+        "WHEN NOT MATCHED THEN INSERT VALUES (k, 7)",
         "MERGE INTO t USING (VALUES (1), (1)) s (k) ON n = k WHEN MATCHED THEN UPDATE SET m = 0",
         "UPDATE t SET m = 1 / (n - 19999)",
         "SELECT count(*), sum(n), sum(m) FROM t",
@@ -70,7 +72,8 @@ SCRIPTS = {
     ],
     "transactions": [
         "CREATE TEMP TABLE t AS SELECT 1 AS n",
-        "BEGIN; INSERT INTO t VALUES (2); SAVEPOINT s; DROP TABLE t; CREATE TEMP TABLE u (n int); ROLLBACK TO s; COMMIT",
+        "BEGIN; INSERT INTO t VALUES (2); SAVEPOINT s; DROP TABLE t; CREATE TEMP TABLE u (n int); "
+        "ROLLBACK TO s; COMMIT",
         "BEGIN; DELETE FROM t; CREATE TEMP TABLE u (n int); DISCARD TEMP; ROLLBACK",
         "INSERT INTO t VALUES (3); SELECT 1 / 0",
         "SELECT * FROM t ORDER BY n",
@@ -141,7 +144,10 @@ def test_rows_are_copied_in_and_joined_with_the_lake(reader, engine):
 
 
 def test_each_session_has_its_own(server, protocol):
-    with server.client(protocol, login=ANA, cached=True) as one, server.client(protocol, login=ANA, cached=True) as other:
+    with (
+        server.client(protocol, login=ANA, cached=True) as one,
+        server.client(protocol, login=ANA, cached=True) as other,
+    ):
         one.rows("CREATE TEMP TABLE mine AS SELECT 1 AS n")
         other.refusal("SELECT n FROM pg_temp_1.mine", "42P01")
         assert other.rows("SELECT 1 FROM pg_class WHERE relname = 'mine'") == []
@@ -150,7 +156,9 @@ def test_each_session_has_its_own(server, protocol):
 
 
 def test_they_open_no_way_to_write_to_the_lake_or_past_a_mask(reader, lake):
-    reader.rows("CREATE TEMP TABLE copied AS SELECT * FROM people; CREATE TEMP TABLE guesses AS SELECT 'ann@x' AS email")
+    reader.rows(
+        "CREATE TEMP TABLE copied AS SELECT * FROM people; CREATE TEMP TABLE guesses AS SELECT 'ann@x' AS email"
+    )
     assert reader.rows("SELECT email FROM copied ORDER BY id") == reader.rows("SELECT email FROM people ORDER BY id")
     assert reader.value("SELECT count(*) FROM guesses JOIN people USING (email)") == 0
     for sql in [

@@ -87,7 +87,9 @@ def test_a_view_is_created_replaced_listed_and_dropped(either, space):
     either.rows("CREATE VIEW v (doubled) COMMENT 'Twice' AS SELECT 2 * n, 'it''s' AS word /* é */ FROM t")
     assert either.records("SELECT * FROM v ORDER BY v.doubled LIMIT 1") == [{"doubled": 2, "word": "it's"}]
     assert either.rows(listing) == [("v", "SELECT 2 * n, 'it''s' AS word /* é */ FROM t")]
-    assert either.rows("SELECT relkind, obj_description(oid) FROM pg_class WHERE oid = 'v'::regclass") == [("v", "Twice")]
+    assert either.rows("SELECT relkind, obj_description(oid) FROM pg_class WHERE oid = 'v'::regclass") == [
+        ("v", "Twice")
+    ]
     either.rows("INSERT INTO t VALUES (4)")
     assert either.value("SELECT sum(doubled) FROM v") == 20
     for factor in (3, 4, 3):
@@ -138,11 +140,16 @@ def test_it_is_stored_as_the_jdbc_catalog_stores_one(client, lake, space):
     client.rows("CREATE VIEW v AS SELECT n FROM t; CREATE OR REPLACE VIEW v AS SELECT n, 1::int2 AS one FROM t")
     with sqlite3.connect(lake.uri.removeprefix("sqlite:///")) as database:
         row = "SELECT iceberg_type, metadata_location, previous_metadata_location FROM iceberg_tables"
-        [(kind, location, previous)] = database.execute(f"{row} WHERE table_namespace = ? AND table_name = 'v'", [space])
+        [(kind, location, previous)] = database.execute(
+            f"{row} WHERE table_namespace = ? AND table_name = 'v'", [space]
+        )
     stored = json.loads(Path(location.removeprefix("file://")).read_text())
-    assert (kind, stored["format-version"], len(stored["version-log"])) == ("VIEW", 1, 2) and "/00000-" in previous
+    assert (kind, stored["format-version"], len(stored["version-log"])) == ("VIEW", 1, 2)
+    assert "/00000-" in previous
     [version] = [version for version in stored["versions"] if version["version-id"] == stored["current-version-id"]]
-    assert version["representations"] == [{"type": "sql", "sql": "SELECT n, 1::int2 AS one FROM t", "dialect": "postgresql"}]
+    assert version["representations"] == [
+        {"type": "sql", "sql": "SELECT n, 1::int2 AS one FROM t", "dialect": "postgresql"}
+    ]
     assert version["default-namespace"] == [space]
     [schema] = [schema for schema in stored["schemas"] if schema["schema-id"] == version["schema-id"]]
     assert [(field["name"], field["type"]) for field in schema["fields"]] == [("n", "int"), ("one", "int")]
@@ -178,7 +185,9 @@ def test_it_keeps_its_columns_when_a_table_changes(client):
 
 def test_it_goes_wherever_a_table_does(client, engine):
     first = client.value('SELECT snapshot_id FROM "t$snapshots"')
-    client.rows(f"CREATE VIEW odd AS SELECT n FROM t WHERE n % 2 = 1; CREATE VIEW old AS SELECT n FROM t VERSION AS OF {first}")
+    client.rows(
+        f"CREATE VIEW odd AS SELECT n FROM t WHERE n % 2 = 1; CREATE VIEW old AS SELECT n FROM t VERSION AS OF {first}"
+    )
     client.rows("CREATE VIEW total AS SELECT sum(n) FROM odd")
     client.pin(engine)
     client.rows("INSERT INTO t SELECT n + 10 FROM odd")
@@ -195,7 +204,9 @@ def test_cycles_and_towers_are_refused(client, server, space):
     client.refusal("SELECT id FROM v32", "54001")
     assert "refers to itself" in client.refusal("CREATE OR REPLACE VIEW v0 AS SELECT id FROM v2", "42P17")
     for name, other in ("ab", "ba"):
-        Served(server, ROOT).call("POST", f"namespaces/{space}/views", foreign(name, "postgresql", f"SELECT * FROM {other}", space))
+        Served(server, ROOT).call(
+            "POST", f"namespaces/{space}/views", foreign(name, "postgresql", f"SELECT * FROM {other}", space)
+        )
     assert "refers to itself" in client.refusal("SELECT * FROM a", "42P17")
 
 
@@ -237,7 +248,7 @@ def test_guards_apply_to_the_tables_beneath(client, server, protocol, space):
 
 
 def test_a_masked_group_cannot_have_others_read_for_it(client, server, space):
-    """If it could, the next `INSERT INTO open SELECT * FROM feed` by someone without the mask would hand it the values."""
+    """Or the next `INSERT INTO open SELECT * FROM feed` by someone without the mask would hand it the values."""
     client.rows("CREATE VIEW feed AS SELECT 'none' AS email; CREATE VIEW mail AS SELECT email FROM base.people")
     with server.client(login=WENDY) as wendy:
         wendy.rows(f"SET search_path = {space}; CREATE VIEW mine AS SELECT n FROM t")
@@ -260,7 +271,8 @@ def test_views_are_served_to_other_programs(client, server, space):
     served, views = Served(server, ROOT), f"namespaces/{space}/views"
     catalog = served.pyiceberg()
     assert (catalog.list_views(space), catalog.list_tables(space)) == ([(space, "v")], [(space, "t")])
-    assert catalog.view_exists(f"{space}.v") and not catalog.view_exists(f"{space}.t")
+    assert catalog.view_exists(f"{space}.v")
+    assert not catalog.view_exists(f"{space}.t")
     names = {"source": {"namespace": [space], "name": "v"}, "destination": {"namespace": [space], "name": "w"}}
     served.call("POST", "views/rename", names)
     assert client.value("SELECT count(*) FROM w") == 3

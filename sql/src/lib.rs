@@ -12,8 +12,8 @@ mod parse;
 mod rows;
 
 pub use bind::Settings;
-pub use bind::mysql::Variable;
 pub use bind::decorrelate::{Reach, decorrelate};
+pub use bind::mysql::Variable;
 pub use bind::view::{StoredView, define_view, view_cycle, view_structure};
 pub use bind::write::{
     BoundCopy, RewriteCall, TemporaryTable, bind_alterations, bind_call, bind_definition, call_parameters, edits,

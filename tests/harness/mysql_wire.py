@@ -15,7 +15,12 @@ def packet(body: bytes, sequence: int = 0) -> bytes:
 
 def response(plugin: bytes = b"caching_sha2_password") -> bytes:
     """To the greeting, from a user without a password."""
-    return struct.pack("<IIB23x", PROTOCOL_41 | SECURE_CONNECTION | PLUGIN_AUTH, 1 << 24, 46) + b"anyone\0\0" + plugin + b"\0"
+    return (
+        struct.pack("<IIB23x", PROTOCOL_41 | SECURE_CONNECTION | PLUGIN_AUTH, 1 << 24, 46)
+        + b"anyone\0\0"
+        + plugin
+        + b"\0"
+    )
 
 
 def error_number(message: bytes) -> int | None:

@@ -1,7 +1,7 @@
 //! One client's connection: its login, the order of its commands, and its end.
 
-use std::time::Duration;
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::net::TcpStream;
 use tokio::time::timeout;
@@ -22,7 +22,12 @@ use crate::tls::Stream;
 /// How long a client that isn't reading, or is still sending, may delay the end of its connection.
 const FAREWELL_TIMEOUT: Duration = Duration::from_secs(2);
 
-pub async fn serve<B: MysqlBackend>(socket: TcpStream, seat: Seat, server: Arc<Server<B>>, shutdown: CancellationToken) {
+pub async fn serve<B: MysqlBackend>(
+    socket: TcpStream,
+    seat: Seat,
+    server: Arc<Server<B>>,
+    shutdown: CancellationToken,
+) {
     let (peer, ended) = (socket.peer_addr().ok(), shutdown.child_token());
     // It is empty only while TLS starts, when there is no way to tell the client anything.
     let mut wire = Some(Wire::new(Stream::Left(socket), server.limits.idle_timeout));
@@ -78,7 +83,10 @@ async fn log_in<B: MysqlBackend>(
     login::admit(&*server.backend, wire, process, claim, Some(nonce)).await
 }
 
-async fn in_login_time<B, T>(server: &Server<B>, login: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
+async fn in_login_time<B, T>(
+    server: &Server<B>,
+    login: impl Future<Output = Result<T, Failure>>,
+) -> Result<T, Failure> {
     // Boxed, so that a connection doesn't keep the room that TLS needs to start.
     let login = timeout(server.limits.login_timeout, Box::pin(login));
     login.await.map_err(|_| Code::READ_TIMEOUT.error("login timed out"))?

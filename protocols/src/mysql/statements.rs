@@ -43,7 +43,9 @@ impl<T> Statements<T> {
     pub fn insert(&mut self, statement: T, text: &str, inferred: Vec<Type>) -> Result<u32, Error> {
         let parameters = self.limits.parameters.min(u16::MAX.into());
         if inferred.len() > parameters {
-            return Err(Code::TOO_MANY_PARAMETERS.error(format!("a statement can have at most {parameters} parameters")));
+            return Err(
+                Code::TOO_MANY_PARAMETERS.error(format!("a statement can have at most {parameters} parameters"))
+            );
         }
         if self.by_id.len() >= self.limits.statements {
             return Err(too_many(Code::TOO_MANY_STATEMENTS, self.limits.statements, "prepared statements"));
@@ -59,7 +61,8 @@ impl<T> Statements<T> {
             }
         }
         let (text, long_data) = (text.into(), Ok(HashMap::new()));
-        self.by_id.insert(self.last_id, Prepared { statement, text, cursor: None, inferred, sent: Vec::new(), long_data });
+        self.by_id
+            .insert(self.last_id, Prepared { statement, text, cursor: None, inferred, sent: Vec::new(), long_data });
         Ok(self.last_id)
     }
 

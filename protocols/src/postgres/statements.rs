@@ -145,9 +145,7 @@ pub fn check_columns(promised: Option<&Schema>, actual: &Schema) -> Result<(), Q
     if promised.map(oids) == Some(oids(actual)) {
         return Ok(());
     }
-    Err(SqlState::FeatureNotSupported
-        .error(RESULT_TYPE_CHANGED)
-        .with_hint("Prepare the statement again."))
+    Err(SqlState::FeatureNotSupported.error(RESULT_TYPE_CHANGED).with_hint("Prepare the statement again."))
 }
 
 fn missing(name: &str) -> QueryError {

@@ -38,7 +38,11 @@ impl Binder<'_> {
         let zone = self.context.zone;
         match (&value.ty, to) {
             (from, _) if from == to => Ok(value),
-            _ if self.mysql.is_some() && let Some(converted) = self.mysql_conversion(&value, to)? => Ok(converted),
+            _ if self.mysql.is_some()
+                && let Some(converted) = self.mysql_conversion(&value, to)? =>
+            {
+                Ok(converted)
+            }
             (from, _) if is_of_catalog(from) || is_of_catalog(to) => self.cast_of_catalog(value, to),
             (Type::Timestamptz, Type::Timestamp | Type::Date | Type::Time) => self.cast(to_local(value, zone), to),
             (Type::Timestamp | Type::Date, Type::Timestamptz) => Ok(to_utc(self.cast(value, &Type::Timestamp)?, zone)),
@@ -186,7 +190,13 @@ impl Binder<'_> {
     /// A second use of an operand, counted against the statement's size.
     pub(super) fn copy(&mut self, value: &Typed) -> Result<Typed> {
         let (ty, operands) = (value.ty.clone(), value.operands.clone());
-        Ok(Typed { expr: self.copy_expr(&value.expr)?, ty, unknown: value.unknown, operands, shown_scale: value.shown_scale })
+        Ok(Typed {
+            expr: self.copy_expr(&value.expr)?,
+            ty,
+            unknown: value.unknown,
+            operands,
+            shown_scale: value.shown_scale,
+        })
     }
 
     pub(super) fn copy_expr(&mut self, value: &Expr) -> Result<Expr> {

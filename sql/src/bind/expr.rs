@@ -24,7 +24,11 @@ impl<'a> Binder<'a> {
     pub(super) fn precise(&mut self, expr: &'a ast::Expr, clause: &mut Clause<'_, 'a>) -> Result<Typed> {
         let bound = self.nested(|binder| match binder.predicate(expr, clause)? {
             Some(predicate) => Ok(Typed::boolean(predicate)),
-            None if binder.mysql.is_some() && let Some(value) = binder.mysql_value(expr, clause)? => Ok(value),
+            None if binder.mysql.is_some()
+                && let Some(value) = binder.mysql_value(expr, clause)? =>
+            {
+                Ok(value)
+            }
             None => binder.value(expr, clause),
         });
         bound.map_err(|error| match expr {

@@ -43,7 +43,9 @@ impl<'a> Binder<'a> {
                 _ => return Err(unsupported("this kind of join")),
             };
             let is_either = self.mysql.is_some() && kind == JoinType::Inner;
-            if !is_either && matches!(constraint, ast::JoinConstraint::None) != matches!(join.join_operator, Join::CrossJoin(_)) {
+            if !is_either
+                && matches!(constraint, ast::JoinConstraint::None) != matches!(join.join_operator, Join::CrossJoin(_))
+            {
                 return Err(SqlState::SyntaxError.error("syntax error: every join but CROSS JOIN needs ON or USING"));
             }
             let right = self.factor(&join.relation, &[before, &[&left.1]].concat())?;

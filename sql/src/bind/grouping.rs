@@ -51,9 +51,14 @@ impl<'a> Binder<'a> {
             ast::GroupByExpr::Expressions(elements, modifiers) if modifiers.is_empty() => elements,
             ast::GroupByExpr::Expressions(elements, modifiers) if *modifiers == [ast::GroupByWithModifier::Rollup] => {
                 let mut keys = Vec::new();
-                let all: Set = elements.iter().map(|key| self.key(key, &mut keys, items, clause)).collect::<Result<_>>()?;
+                let all: Set =
+                    elements.iter().map(|key| self.key(key, &mut keys, items, clause)).collect::<Result<_>>()?;
                 within_limit(all.len())?;
-                return Ok(Grouping { keys, sets: (0..=all.len()).map(|end| all[..end].into()).collect(), is_written: true });
+                return Ok(Grouping {
+                    keys,
+                    sets: (0..=all.len()).map(|end| all[..end].into()).collect(),
+                    is_written: true,
+                });
             }
             other => return Err(unsupported(other)),
         };

@@ -128,7 +128,11 @@ impl<'a> Binder<'a> {
             return Err(unsupported("WITH FILL"));
         }
         let (ascending, is_null_lowest) = (key.options.asc.unwrap_or(true), self.mysql.is_some());
-        Ok(SortExpr::new(self.comparable(value)?.expr, ascending, key.options.nulls_first.unwrap_or(ascending == is_null_lowest)))
+        Ok(SortExpr::new(
+            self.comparable(value)?.expr,
+            ascending,
+            key.options.nulls_first.unwrap_or(ascending == is_null_lowest),
+        ))
     }
 
     pub(super) fn values(&mut self, values: &'a ast::Values) -> Result<Relation> {
@@ -230,7 +234,9 @@ pub(super) fn select_item(binder: &Binder, key: &ast::Expr, items: &[Item], clau
                 || SqlState::InvalidColumnReference.error(format!("{clause} position {digits} is not in select list"));
             Ok(Some(item.ok_or_else(missing)?.value.clone()))
         }
-        ast::Expr::Value(ast::ValueWithSpan { value: ast::Value::SingleQuotedString(_), .. }) if binder.mysql.is_none() => {
+        ast::Expr::Value(ast::ValueWithSpan { value: ast::Value::SingleQuotedString(_), .. })
+            if binder.mysql.is_none() =>
+        {
             Err(SqlState::SyntaxError.error(format!("non-integer constant in {clause}")))
         }
         ast::Expr::UnaryOp { op: ast::UnaryOperator::Minus, expr } if expr.to_string().parse::<u32>().is_ok() => {

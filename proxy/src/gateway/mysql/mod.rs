@@ -88,7 +88,11 @@ impl icepilot_protocols::Session for Connection {
     type Statement = Statement;
 
     fn parse(&mut self, sql: &str) -> Result<Vec<Statement>, QueryError> {
-        if sql.len() < LONG_TEXT_BYTES { self.parse_text(sql) } else { tokio::task::block_in_place(|| self.parse_text(sql)) }
+        if sql.len() < LONG_TEXT_BYTES {
+            self.parse_text(sql)
+        } else {
+            tokio::task::block_in_place(|| self.parse_text(sql))
+        }
     }
 
     async fn describe(&mut self, statement: &Statement, declared: &[Option<Type>]) -> Result<Description, QueryError> {

@@ -40,9 +40,13 @@ impl Connection {
             }
             Show::Grants => {
                 let identity = self.session.request().identity;
-                let changes = if identity.group.guards.read_only { "" } else { ", INSERT, UPDATE, DELETE, CREATE, DROP, ALTER" };
+                let changes =
+                    if identity.group.guards.read_only { "" } else { ", INSERT, UPDATE, DELETE, CREATE, DROP, ALTER" };
                 let user = &identity.client.user;
-                one_row(&[(&format!("Grants for {user}@%"), &format!("GRANT SELECT{changes} ON *.* TO {}@`%`", quoted(user)))])?
+                one_row(&[(
+                    &format!("Grants for {user}@%"),
+                    &format!("GRANT SELECT{changes} ON *.* TO {}@`%`", quoted(user)),
+                )])?
             }
             // What MySQL would warn of is an error here.
             Show::Warnings => {
@@ -56,7 +60,8 @@ impl Connection {
     async fn listing(&mut self, listing: &Listing, text: &str) -> Result<Arc<Parsed>, QueryError> {
         let query = match (&listing.table, &listing.database) {
             (Some(name), database) => {
-                let in_database = database.as_ref().zip(name.last()).map(|(database, table)| vec![database.clone(), table.clone()]);
+                let in_database =
+                    database.as_ref().zip(name.last()).map(|(database, table)| vec![database.clone(), table.clone()]);
                 let relation = self.relation(in_database.as_ref().unwrap_or(name), Detail::Names).await?;
                 listing.query(&relation.namespace, &relation.name)
             }

@@ -21,7 +21,12 @@ pub(in crate::gateway) struct MysqlRules {
 
 impl MysqlRules {
     /// Ends the transaction that can't hold `parsed`, or begins the one that must.
-    pub async fn prepare(&mut self, session: &mut Session, parsed: &Parsed, autocommit: bool) -> Result<(), QueryError> {
+    pub async fn prepare(
+        &mut self,
+        session: &mut Session,
+        parsed: &Parsed,
+        autocommit: bool,
+    ) -> Result<(), QueryError> {
         let is_idle = session.transaction() == Transaction::Idle;
         match &parsed.statement {
             Statement::Control(Control::Begin(_)) => return self.commit(session).await,

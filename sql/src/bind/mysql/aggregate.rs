@@ -41,7 +41,9 @@ impl Binder<'_> {
             ("min" | "max", [value]) if value.ty == Type::Bool => self.as_number(value.clone())?,
             ("sum" | "avg", [value]) if value.ty == Type::Float4 => self.cast(value.clone(), &Type::Float8)?,
             ("sum" | "avg", [value]) => self.as_number(value.clone())?,
-            ("stddev_pop" | "stddev_samp" | "var_pop" | "var_samp", [value]) => self.cast(value.clone(), &Type::Float8)?,
+            ("stddev_pop" | "stddev_samp" | "var_pop" | "var_samp", [value]) => {
+                self.cast(value.clone(), &Type::Float8)?
+            }
             _ => return Ok(arguments),
         };
         Ok(vec![value])

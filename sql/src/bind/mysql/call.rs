@@ -43,9 +43,10 @@ impl<'a> Binder<'a> {
             E::Ceil { expr, field: Plain(NoDateTime) } => ("ceil".into(), vec![expr]),
             E::Floor { expr, field: Plain(NoDateTime) } => ("floor".into(), vec![expr]),
             E::Position { expr, r#in } => ("locate".into(), vec![expr, r#in]),
-            E::Substring { expr, substring_from, substring_for, .. } => {
-                ("substring".into(), [expr].into_iter().chain(substring_from).chain(substring_for).map(AsRef::as_ref).collect())
-            }
+            E::Substring { expr, substring_from, substring_for, .. } => (
+                "substring".into(),
+                [expr].into_iter().chain(substring_from).chain(substring_for).map(AsRef::as_ref).collect(),
+            ),
             E::Trim { expr, trim_what: None, trim_where: None, trim_characters: None } => ("trim".into(), vec![expr]),
             // PostgreSQL takes each character of it by itself.
             E::Trim { trim_what: Some(what), .. } if !is_one_character(what) => {
@@ -92,7 +93,8 @@ impl<'a> Binder<'a> {
                 let mut values = arguments.to_vec();
                 self.mysql_operands(&mut values)?;
                 let tests = values.iter().map(|value| Ok(self.copy(value)?.expr.is_null()));
-                let (has_null, extreme) = (balanced(tests.collect::<Result<_>>()?, Expr::or), self.function(name, values)?);
+                let (has_null, extreme) =
+                    (balanced(tests.collect::<Result<_>>()?, Expr::or), self.function(name, values)?);
                 let null = Typed::null(extreme.ty.clone())?;
                 Typed::case(has_null.map(|has_null| (has_null, null)), extreme)
             }
@@ -123,9 +125,14 @@ impl<'a> Binder<'a> {
             }
             ("json_extract", [document, path]) => {
                 let path = self.constant_or(path.clone(), Typed::text("$"))?;
-                let steps = json_steps(path.as_text().ok_or_else(|| unsupported("a JSON path that is not a constant"))?)?;
+                let steps =
+                    json_steps(path.as_text().ok_or_else(|| unsupported("a JSON path that is not a constant"))?)?;
                 let document = self.cast(document.clone(), &Type::Jsonb)?;
-                if steps.is_empty() { document } else { self.function("jsonb_extract_path", [vec![document], steps].concat())? }
+                if steps.is_empty() {
+                    document
+                } else {
+                    self.function("jsonb_extract_path", [vec![document], steps].concat())?
+                }
             }
             _ => return Ok(None),
         }))
@@ -152,7 +159,8 @@ fn is_one_character(expr: &ast::Expr) -> bool {
 
 /// The keys and positions of `$.a."b c"[0]`.
 fn json_steps(path: &str) -> Result<Vec<Typed>> {
-    let invalid = || SqlState::FeatureNotSupported.error(format!("the JSON path \"{path}\" is not only keys and positions"));
+    let invalid =
+        || SqlState::FeatureNotSupported.error(format!("the JSON path \"{path}\" is not only keys and positions"));
     let (mut rest, mut steps) = (path.strip_prefix('$').ok_or_else(invalid)?, Vec::new());
     while !rest.is_empty() {
         let next = if let Some(quoted) = rest.strip_prefix(".\"") {

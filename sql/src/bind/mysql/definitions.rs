@@ -94,7 +94,9 @@ impl Binder<'_> {
                 Parameter::Any | Parameter::Only(_) => self.resolve(value, &Type::Text)?,
                 Parameter::Number => self.as_number(value)?,
                 Parameter::Clock if value.ty == Type::Time => value,
-                Parameter::Clock if value.as_text().is_some_and(|text| !text.contains('-')) => self.cast(value, &Type::Time)?,
+                Parameter::Clock if value.as_text().is_some_and(|text| !text.contains('-')) => {
+                    self.cast(value, &Type::Time)?
+                }
                 Parameter::Clock => self.cast(value, &Type::Timestamp).and_then(|time| self.cast(time, &Type::Time))?,
                 Parameter::Cast(Type::Text) => self.texts(&[value])?.remove(0),
                 Parameter::Cast(ty) => self.cast(value, ty)?,

@@ -79,7 +79,9 @@ impl<'a> Binder<'a> {
                 let value = self.expr(expr, clause)?;
                 self.cast(value, &Type::Text)?
             }
-            E::Interval(_) => return Err(SqlState::SyntaxError.error("an INTERVAL must be added to or taken from a time")),
+            E::Interval(_) => {
+                return Err(SqlState::SyntaxError.error("an INTERVAL must be added to or taken from a time"));
+            }
             E::Function(call) => self.mysql_call(call, clause)?,
             other => return self.mysql_special_call(other, clause),
         }))
@@ -163,7 +165,8 @@ impl<'a> Binder<'a> {
     ) -> Result<Option<Typed>> {
         use BinaryOperator as O;
         let function = match (left, operator, right) {
-            (time, O::Plus | O::Minus, ast::Expr::Interval(interval)) | (ast::Expr::Interval(interval), O::Plus, time) => {
+            (time, O::Plus | O::Minus, ast::Expr::Interval(interval))
+            | (ast::Expr::Interval(interval), O::Plus, time) => {
                 return self.moved(time, interval, *operator == O::Minus, clause).map(Some);
             }
             (_, O::Plus | O::Minus | O::Multiply | O::Divide, _) => {

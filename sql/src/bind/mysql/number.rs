@@ -68,7 +68,13 @@ impl Binder<'_> {
             ("div" | "mod", [left, right]) => {
                 let Some([left, right]) = self.numbers(left.clone(), right.clone())? else { return Ok(None) };
                 let shown_scale = Typed::widest_shown([&left, &right]).filter(|_| name == "mod");
-                let kind = if left.ty.is_float() { "double" } else if left.ty.is_integer() && right.ty.is_integer() { "integer" } else { "decimal" };
+                let kind = if left.ty.is_float() {
+                    "double"
+                } else if left.ty.is_integer() && right.ty.is_integer() {
+                    "integer"
+                } else {
+                    "decimal"
+                };
                 let operands = vec![left, self.unless_zero(right)?];
                 Ok(Some(Typed { shown_scale, ..self.mysql_function(&format!("{kind} {name}"), operands)? }))
             }
@@ -77,7 +83,8 @@ impl Binder<'_> {
                 value => self.function(name, vec![value]).map(Some),
             },
             ("round" | "truncate", [value, decimals]) => {
-                let (value, decimals) = (self.as_number(value.clone())?, self.constant_or(decimals.clone(), Typed::integer(0))?);
+                let (value, decimals) =
+                    (self.as_number(value.clone())?, self.constant_or(decimals.clone(), Typed::integer(0))?);
                 if value.ty.is_float() {
                     return self.mysql_function(&format!("double {name}"), vec![value, decimals]).map(Some);
                 }
@@ -95,7 +102,8 @@ impl Binder<'_> {
                 let decimals = decimals.ok_or_else(|| unsupported("FORMAT with decimals that are not a constant"))?;
                 let fraction = "0".repeat(decimals.clamp(0, 16) as usize);
                 let template = format!("FM{}990{}{fraction}", "999,".repeat(6), if decimals > 0 { "." } else { "" });
-                let value = self.as_number(value.clone()).and_then(|value| self.cast_to_target(value, Target::AnyNumeric))?;
+                let value =
+                    self.as_number(value.clone()).and_then(|value| self.cast_to_target(value, Target::AnyNumeric))?;
                 self.function("to_char", vec![value, Typed::text(&template)]).map(Some)
             }
             _ => Ok(None),
@@ -121,9 +129,8 @@ impl Binder<'_> {
     }
 
     fn unless_zero(&mut self, divisor: Typed) -> Result<Typed> {
-        let is_zero = |constant: &ScalarValue| {
-            ScalarValue::new_zero(&constant.data_type()).is_ok_and(|zero| zero == *constant)
-        };
+        let is_zero =
+            |constant: &ScalarValue| ScalarValue::new_zero(&constant.data_type()).is_ok_and(|zero| zero == *constant);
         match divisor.literal().filter(|_| !divisor.ty.is_float()) {
             Some(constant) if is_zero(constant) => Typed::null(divisor.ty),
             Some(_) => Ok(divisor),

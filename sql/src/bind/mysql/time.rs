@@ -73,12 +73,16 @@ impl<'a> Binder<'a> {
     pub(super) fn mysql_time_function(&mut self, name: &str, arguments: &[Typed]) -> Result<Option<Typed>> {
         let mut constant = |value: &Typed, stand_in| {
             let value = self.constant_or(value.clone(), Typed::text(stand_in))?;
-            value.as_text().map(String::from).ok_or_else(|| unsupported(format_args!("{name} of what is not a constant")))
+            value
+                .as_text()
+                .map(String::from)
+                .ok_or_else(|| unsupported(format_args!("{name} of what is not a constant")))
         };
         Ok(Some(match (name, arguments) {
             ("date_format" | "time_format", [time, format]) => {
                 let template = date_format::template(&constant(format, "")?)?;
-                let time = if time.ty == Type::Time { time.clone() } else { self.cast(time.clone(), &Type::Timestamp)? };
+                let time =
+                    if time.ty == Type::Time { time.clone() } else { self.cast(time.clone(), &Type::Timestamp)? };
                 self.function("to_char", vec![time, Typed::text(&template)])?
             }
             ("from_unixtime", [seconds, format]) => {
@@ -87,7 +91,8 @@ impl<'a> Binder<'a> {
             }
             ("str_to_date", [text, format]) => {
                 let format = constant(format, "")?;
-                let arguments = vec![self.cast(text.clone(), &Type::Text)?, Typed::text(&date_format::template(&format)?)];
+                let arguments =
+                    vec![self.cast(text.clone(), &Type::Text)?, Typed::text(&date_format::template(&format)?)];
                 match date_format::read_type(&format) {
                     Type::Date => self.function("to_date", arguments)?,
                     ty => self.function("to_timestamp", arguments).and_then(|instant| self.cast(instant, &ty))?,

@@ -62,7 +62,8 @@ struct Target {
 impl<'a> Binder<'a> {
     pub(super) fn dml(&mut self, dml: &'a Dml) -> Result<Relation> {
         let (name, table) = self.find(&dml.table).ok_or_else(|| no_such_table(&dml.table))?;
-        let (target, alias) = (&Target { ignores_case: self.mysql.is_some(), ..Target::of(name, table)? }, dml.alias.as_deref());
+        let (target, alias) =
+            (&Target { ignores_case: self.mysql.is_some(), ..Target::of(name, table)? }, dml.alias.as_deref());
         self.define(&dml.with, false)?;
         let (plan, values) = match &dml.action {
             Action::Insert { columns, source } => self.insert(target, columns, source.as_deref())?,

@@ -19,16 +19,15 @@ use super::write::{CreateTable, Ddl, Write};
 use super::{Statement, classify, control, depth, travel};
 use crate::catalog::PG_TEMP;
 use crate::error::unsupported;
-use dialect::Mysql;
 pub(crate) use dialect::CONCATENATE;
+use dialect::Mysql;
 use headings::Headings;
 pub use set::{Assignment, Value};
 pub use show::{Listing, Show};
 pub(crate) use types::shared_type;
 
 /// The first words of the statements whose grammar is shared with PostgreSQL's dialect.
-const SHARED: &str =
-    "( ALTER BEGIN CALL COMMIT CREATE DELETE DROP EXPLAIN INSERT MERGE RELEASE ROLLBACK SAVEPOINT SELECT START TRUNCATE \
+const SHARED: &str = "( ALTER BEGIN CALL COMMIT CREATE DELETE DROP EXPLAIN INSERT MERGE RELEASE ROLLBACK SAVEPOINT SELECT START TRUNCATE \
     UPDATE WITH";
 const REFUSED: &str = "ANALYZE CHECK CHECKSUM DEALLOCATE DO EXECUTE FLUSH GRANT HANDLER HELP LOAD LOCK OPTIMIZE PREPARE \
     RENAME REPAIR REPLACE RESET REVOKE TABLE UNLOCK VALUES XA";

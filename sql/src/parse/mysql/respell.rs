@@ -73,9 +73,7 @@ fn spelling(token: &TokenWithSpan, after: &[TokenWithSpan], before: &[TokenWithS
         _ => false,
     };
     // Only there can the name of a table be in any case.
-    let is_information = |token: &TokenWithSpan| {
-        matches!(&token.token, Token::Word(word) if word.value.eq_ignore_ascii_case(INFORMATION_SCHEMA))
-    };
+    let is_information = |token: &TokenWithSpan| matches!(&token.token, Token::Word(word) if word.value.eq_ignore_ascii_case(INFORMATION_SCHEMA));
     let is_in_information = matches!(before, [.., schema, dot] if is_information(schema) && dot.token == Token::Period);
     Some(match word.keyword {
         _ if is_information(token) || is_in_information => Token::make_word(&word.value.to_lowercase(), Some('`')),

@@ -14,7 +14,9 @@ pub enum Show {
     Listing(Listing),
     CreateTable(Name),
     CreateDatabase(String),
-    Processes { is_full: bool },
+    Processes {
+        is_full: bool,
+    },
     Grants,
     /// Or `ERRORS`.
     Warnings,
@@ -102,8 +104,15 @@ static OTHERS: [Source; 12] = [
 
 /// Reads nothing, and returns `None`, if the statement is not one of these.
 pub(super) fn parse(reader: &mut Reader, sql: &str, mode: SqlMode) -> Result<Option<Show>> {
-    let listing =
-        |source, is_full| Listing { source, is_full, database: None, table: None, pattern: None, condition: None, mode };
+    let listing = |source, is_full| Listing {
+        source,
+        is_full,
+        database: None,
+        table: None,
+        pattern: None,
+        condition: None,
+        mode,
+    };
     if describes_table(reader) {
         reader.expect("EXPLAIN")?;
         let (table, pattern) = (reader.name()?, (!reader.is_at_end()).then(|| reader.text()).transpose()?);
@@ -173,7 +182,8 @@ impl Listing {
             None => "TRUE".into(),
         };
         let (headings, items, order) = (headings.join(", "), items.join(", "), order.unwrap_or(key));
-        let rows = format!("SELECT {items}, {order} AS _place FROM information_schema.{relation} WHERE {within} AND {like}");
+        let rows =
+            format!("SELECT {items}, {order} AS _place FROM information_schema.{relation} WHERE {within} AND {like}");
         let condition = self.condition.as_deref().unwrap_or("TRUE");
         parse_one(&format!("SELECT {headings} FROM ({rows}) AS shown WHERE {condition} ORDER BY _place"), self.mode)
     }

@@ -118,11 +118,16 @@ impl<'s> Lexer<'s> {
     fn word(&mut self) -> Result<Token> {
         let word = self.take_while(is_in_word);
         let introduces = |set: &str| word.eq_ignore_ascii_case(set) && self.rest.trim_start().starts_with('\'');
-        let (is_binary, is_text) = (introduces("_binary"), ["_utf8", "_utf8mb3", "_utf8mb4"].into_iter().any(introduces));
+        let (is_binary, is_text) =
+            (introduces("_binary"), ["_utf8", "_utf8mb3", "_utf8mb4"].into_iter().any(introduces));
         if is_binary || is_text {
             self.rest = self.rest.trim_start();
             let text = self.string()?;
-            return Ok(if is_text { Token::SingleQuotedString(text) } else { Token::HexStringLiteral(hex::encode(text)) });
+            return Ok(if is_text {
+                Token::SingleQuotedString(text)
+            } else {
+                Token::HexStringLiteral(hex::encode(text))
+            });
         }
         let is_qualifier = self.rest.strip_prefix('.').is_some_and(|next| !next.starts_with(char::is_numeric));
         Ok(if is_qualifier { name(word.into()) } else { Token::make_word(word, None) })
@@ -140,7 +145,8 @@ impl<'s> Lexer<'s> {
             self.rest = digits.trim_start_matches(is_digit);
         } else if !has_point && !self.take_while(is_in_word).is_empty() {
             let word = &start[..start.len() - self.rest.len()];
-            return match word.strip_prefix("0x").filter(|digits| digits.bytes().all(|digit| digit.is_ascii_hexdigit())) {
+            return match word.strip_prefix("0x").filter(|digits| digits.bytes().all(|digit| digit.is_ascii_hexdigit()))
+            {
                 Some(digits) => Token::HexStringLiteral(format!("{}{digits}", "0".repeat(digits.len() % 2))),
                 None => name(word.into()),
             };

@@ -49,7 +49,9 @@ impl Connection {
         let (name, kind, default) = definitions::find(name).ok_or_else(|| unknown(name))?;
         let value = match &text {
             _ if kind == Kind::Fixed => {
-                return Err(SqlState::CantChangeRuntimeParam.error(format!("variable '{name}' is a read only variable")));
+                return Err(
+                    SqlState::CantChangeRuntimeParam.error(format!("variable '{name}' is a read only variable"))
+                );
             }
             None => None,
             Some(None) if name == "character_set_results" => Some(None),
@@ -76,7 +78,10 @@ impl Connection {
             "transaction_read_only" => ("default_transaction_read_only", value.map(String::from)),
             "wait_timeout" => {
                 let seconds = value.and_then(|seconds| seconds.parse::<u64>().ok());
-                ("idle_session_timeout", seconds.map(|seconds| seconds.saturating_mul(1000).min(i32::MAX as u64).to_string()))
+                (
+                    "idle_session_timeout",
+                    seconds.map(|seconds| seconds.saturating_mul(1000).min(i32::MAX as u64).to_string()),
+                )
             }
             _ => return Ok(()),
         };
@@ -86,9 +91,11 @@ impl Connection {
     fn keep(&mut self, name: &str, value: ScalarValue) -> Result<(), QueryError> {
         let user = &mut self.variables_mut().user;
         let others = user.iter().filter(|(other, _)| *other != name);
-        let bytes = others.clone().map(|(name, value)| name.len() + value.size()).sum::<usize>() + name.len() + value.size();
+        let bytes =
+            others.clone().map(|(name, value)| name.len() + value.size()).sum::<usize>() + name.len() + value.size();
         if others.count() >= MAX_USER_VARIABLES || bytes > MAX_USER_BYTES {
-            let message = format!("a session can hold {MAX_USER_VARIABLES} variables, of {MAX_USER_BYTES} bytes together");
+            let message =
+                format!("a session can hold {MAX_USER_VARIABLES} variables, of {MAX_USER_BYTES} bytes together");
             return Err(SqlState::ProgramLimitExceeded.error(message));
         }
         user.insert(name.into(), value);
@@ -110,7 +117,8 @@ fn canonical(name: &str, kind: Kind, text: &str) -> Result<String, QueryError> {
             let mut modes: Vec<_> = Vec::new();
             for mode in text.to_uppercase().split(',').map(str::trim).filter(|mode| !mode.is_empty()) {
                 let implied: &[_] = if mode == "ANSI" { &["PIPES_AS_CONCAT", "ANSI_QUOTES"] } else { &[mode] };
-                let new: Vec<_> = implied.iter().map(|mode| mode.to_string()).filter(|mode| !modes.contains(mode)).collect();
+                let new: Vec<_> =
+                    implied.iter().map(|mode| mode.to_string()).filter(|mode| !modes.contains(mode)).collect();
                 modes.extend(new);
             }
             modes.join(",")

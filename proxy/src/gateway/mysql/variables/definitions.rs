@@ -18,7 +18,8 @@ pub(super) enum Kind {
 }
 
 /// The names that older clients use.
-const SYNONYMS: [(&str, &str); 2] = [("tx_isolation", "transaction_isolation"), ("tx_read_only", "transaction_read_only")];
+const SYNONYMS: [(&str, &str); 2] =
+    [("tx_isolation", "transaction_isolation"), ("tx_read_only", "transaction_read_only")];
 
 /// With their defaults. Those that have none are taken from the session's settings or the server's limits.
 pub(super) const DEFINITIONS: &[(&str, Kind, &str)] = &[

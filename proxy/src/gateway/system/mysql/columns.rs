@@ -58,7 +58,9 @@ pub(in crate::gateway) fn definition(relation: &Relation) -> String {
     let lines = structure.columns.iter().map(line).collect::<Vec<_>>().join(",\n");
     let kind = if relation.kind == RelationKind::Temporary { "TEMPORARY TABLE" } else { "TABLE" };
     let comment = structure.comment.as_ref().map(|text| format!(" COMMENT={}", literal(text))).unwrap_or_default();
-    format!("CREATE {kind} {name} (\n{lines}\n) ENGINE=Iceberg DEFAULT CHARSET={CHARACTER_SET} COLLATE={COLLATION}{comment}")
+    format!(
+        "CREATE {kind} {name} (\n{lines}\n) ENGINE=Iceberg DEFAULT CHARSET={CHARACTER_SET} COLLATE={COLLATION}{comment}"
+    )
 }
 
 fn column_type(ty: &Type) -> String {
@@ -87,7 +89,9 @@ fn default(column: &Attribute) -> Option<String> {
     Some(match column.default.as_deref()? {
         "true" => "1".into(),
         "false" => "0".into(),
-        sql if let Some((text, _)) = sql.strip_prefix('\'').and_then(|rest| rest.rsplit_once("'::")) => text.replace("''", "'"),
+        sql if let Some((text, _)) = sql.strip_prefix('\'').and_then(|rest| rest.rsplit_once("'::")) => {
+            text.replace("''", "'")
+        }
         number => number.into(),
     })
 }

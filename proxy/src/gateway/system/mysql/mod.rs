@@ -31,7 +31,8 @@ static DEFINITIONS: LazyLock<Vec<Definition>> = LazyLock::new(|| {
 });
 
 pub(super) fn relation(name: &TableName, directories: &Directories) -> Option<Named> {
-    let definition = DEFINITIONS.iter().find(|definition| definition.relation.name.eq_ignore_ascii_case(&name.table))?;
+    let definition =
+        DEFINITIONS.iter().find(|definition| definition.relation.name.eq_ignore_ascii_case(&name.table))?;
     let provider = Arc::new(Provider { definition, catalog: name.catalog.clone(), directories: directories.clone() });
     Some(Named::System { provider, types: definition.types() })
 }

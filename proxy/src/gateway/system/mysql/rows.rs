@@ -19,7 +19,10 @@ pub(super) fn keywords() -> Columns {
 }
 
 pub(super) fn variables(rows: &[(String, String)]) -> Columns {
-    vec![("VARIABLE_NAME", texts(rows, |(name, _)| Some(name))), ("VARIABLE_VALUE", texts(rows, |(_, value)| Some(value)))]
+    vec![
+        ("VARIABLE_NAME", texts(rows, |(name, _)| Some(name))),
+        ("VARIABLE_VALUE", texts(rows, |(_, value)| Some(value))),
+    ]
 }
 
 pub(super) fn schemata(directory: &Directory) -> Columns {

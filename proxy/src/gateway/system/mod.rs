@@ -1,11 +1,13 @@
-//! The relations that the proxy answers from its own state: those of the `icepilot` namespace, and PostgreSQL's.
+//! The relations that the proxy answers from its own state: those of the `icepilot` namespace, PostgreSQL's and MySQL's.
 
+mod definition;
 mod directory;
 mod engines;
 pub(super) mod mysql;
 mod oids;
 mod operations;
 mod postgres;
+mod provider;
 mod queries;
 mod structure;
 mod tables;

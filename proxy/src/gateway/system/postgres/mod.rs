@@ -4,36 +4,35 @@
 mod builtin;
 mod information;
 mod relations;
-pub(super) mod schema;
 mod session;
 
-use std::fmt;
-use std::sync::Arc;
+use std::sync::LazyLock;
 
 use arrow::array::{ArrayRef, RecordBatch};
-use arrow::datatypes::SchemaRef;
-use async_trait::async_trait;
-use datafusion::catalog::{Session, TableProvider};
-use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::error::DataFusionError;
-use datafusion::logical_expr::{Expr, TableType};
-use datafusion::physical_plan::ExecutionPlan;
 use icepilot_lake::TableName;
 use icepilot_sql::Named;
-use icepilot_sql::catalog::{Detail, Directory, Relation};
+use icepilot_sql::catalog::{Detail, Directory, INFORMATION_SCHEMA, PG_CATALOG, Relation};
 
+use super::definition::Definition;
+use super::provider::Provider;
 use super::{Columns, Directories};
 use relations::Placed;
-use schema::{DEFINITIONS, Definition};
+
+static DEFINITIONS: LazyLock<Vec<Definition>> = LazyLock::new(|| {
+    let lists =
+        [(PG_CATALOG, include_str!("pg_catalog.txt")), (INFORMATION_SCHEMA, include_str!("information_schema.txt"))];
+    let paragraphs =
+        lists.into_iter().flat_map(|(namespace, list)| list.split("\n\n").skip(1).map(move |text| (namespace, text)));
+    paragraphs.filter_map(|(namespace, text)| Definition::parse(namespace, text)).collect()
+});
 
 pub(super) fn has(name: &TableName) -> bool {
     definition(name).is_some()
 }
 
 pub(super) fn relation(name: &TableName, directories: &Directories) -> Option<Named> {
-    let definition = definition(name)?;
-    let provider = Arc::new(Provider { definition, catalog: name.catalog.clone(), directories: directories.clone() });
-    Some(Named::System { provider, types: definition.types() })
+    Some(Provider::named(name, definition(name)?, directories, |provider, read| Box::pin(provider.postgres_rows(read))))
 }
 
 /// Their schemas' OIDs are left for the caller.
@@ -47,18 +46,11 @@ fn definition(name: &TableName) -> Option<&'static Definition> {
         .find(|Definition { relation, .. }| relation.name == name.table && relation.namespace == name.namespace)
 }
 
-struct Provider {
-    definition: &'static Definition,
-    catalog: String,
-    directories: Directories,
-}
-
 impl Provider {
     /// A relation that isn't named here is empty, as a lake has no such things.
-    async fn rows(&self, read: &[usize]) -> Result<RecordBatch, DataFusionError> {
+    async fn postgres_rows(&self, read: &[usize]) -> Result<RecordBatch, DataFusionError> {
         use Detail::{Names, Session, Structures};
-        let is_read = |name: &&str| self.definition.schema.index_of(name).is_ok_and(|at| read.contains(&at));
-        let names_unless = |columns: &[&str]| if columns.iter().any(is_read) { Structures } else { Names };
+        let names_unless = |columns: &[&str]| self.names_unless(read, columns);
         let (detail, columns): (_, fn(&Directory) -> Columns) = match self.definition.relation.name.as_str() {
             "pg_settings" => return self.definition.batch(read, session::pg_settings(self.directories.request())),
             "pg_am" => (Session, |_| builtin::one_row(2)),
@@ -94,16 +86,6 @@ impl Provider {
         self.of(read, detail, columns).await
     }
 
-    async fn of(
-        &self,
-        read: &[usize],
-        detail: Detail,
-        columns: impl FnOnce(&Directory) -> Columns,
-    ) -> Result<RecordBatch, DataFusionError> {
-        let directory = self.directory(detail).await?;
-        self.definition.batch(read, columns(&directory))
-    }
-
     /// With a row for each column of each relation, it is too long to make what isn't read.
     async fn of_all_columns(
         &self,
@@ -115,41 +97,7 @@ impl Provider {
         self.definition.batch_by_column(read, rows.len(), |name| values(&directory, &rows, name))
     }
 
-    async fn directory(&self, detail: Detail) -> Result<Arc<Directory>, DataFusionError> {
-        self.directories.get(&self.catalog, detail).await.map_err(|error| DataFusionError::External(error.into()))
-    }
-
     fn user(&self) -> &str {
         &self.directories.request().identity.client.user
-    }
-}
-
-#[async_trait]
-impl TableProvider for Provider {
-    fn schema(&self) -> SchemaRef {
-        self.definition.schema.clone()
-    }
-
-    fn table_type(&self) -> TableType {
-        TableType::View
-    }
-
-    async fn scan(
-        &self,
-        _: &dyn Session,
-        projection: Option<&Vec<usize>>,
-        _: &[Expr],
-        _: Option<usize>,
-    ) -> Result<Arc<dyn ExecutionPlan>, DataFusionError> {
-        let read = projection.cloned().unwrap_or_else(|| (0..self.definition.schema.fields().len()).collect());
-        let rows = self.rows(&read).await?;
-        let schema = rows.schema();
-        Ok(MemorySourceConfig::try_new_exec(&[vec![rows]], schema, None)?)
-    }
-}
-
-impl fmt::Debug for Provider {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.definition.relation.name)
     }
 }

@@ -1,25 +1,17 @@
-//! The columns of each relation, read from the two lists beside this file.
+//! The columns of a system catalog's relation, as its list gives them.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, UInt32Array};
 use arrow::compute::{cast, take};
 use arrow::datatypes::{Field, Schema, SchemaRef};
 use datafusion::error::DataFusionError;
-use icepilot_sql::catalog::{INFORMATION_SCHEMA, PG_CATALOG, Relation, RelationKind};
+use icepilot_sql::catalog::{Relation, RelationKind};
 use icepilot_types::{CatalogType, Type, Zone, parse_column};
 
-use crate::gateway::system::{Columns, structure};
+use super::{Columns, structure};
 
-pub(super) static DEFINITIONS: LazyLock<Vec<Definition>> = LazyLock::new(|| {
-    let lists =
-        [(PG_CATALOG, include_str!("pg_catalog.txt")), (INFORMATION_SCHEMA, include_str!("information_schema.txt"))];
-    let paragraphs =
-        lists.into_iter().flat_map(|(namespace, list)| list.split("\n\n").skip(1).map(move |text| (namespace, text)));
-    paragraphs.filter_map(|(namespace, text)| Definition::parse(namespace, text)).collect()
-});
-
-pub(in crate::gateway::system) struct Definition {
+pub(super) struct Definition {
     pub relation: Relation,
     pub schema: SchemaRef,
     /// For each column, the text of the value that every row has.

@@ -123,6 +123,10 @@ def test_no_comparison_is_true_of_a_partition_of_nulls(lake, pinned, name, trans
         "key NOT IN (10, 30)": 1,
         "key NOT BETWEEN 20 AND 30": 1,
         "key IS DISTINCT FROM 10": 2,
+        "key >= 10 AND key <> 10": 1,
+        "key IN (10, 20) AND key < 20": 1,
+        "key > 0 AND (key < 20 OR key >= 30)": 1,
+        "key = 10 OR key < 0": 1,
     }
     items = ", ".join(f"(SELECT count(*) FROM {name} WHERE {condition})" for condition in counts)
     assert dict(zip(counts, *pinned.rows(f"SELECT {items}"), strict=True)) == counts

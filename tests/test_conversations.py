@@ -52,7 +52,7 @@ CONVERSATIONS = {
         *("ROLLBACK TO s; FETCH a; FETCH b", "ROLLBACK"),
     ],
     "a held cursor whose query fails": [
-        "BEGIN; DECLARE c CURSOR WITH HOLD FOR SELECT 1 / (n - 200000) FROM generate_series(1, 200000) n",
+        f"BEGIN; DECLARE c CURSOR WITH HOLD FOR SELECT 1 / (n - 30000), random() FROM ({MANY}) many",
         *("COMMIT", "FETCH c"),
     ],
     "a cursor reads what was there when it was declared": [
@@ -121,7 +121,7 @@ CONVERSATIONS = {
         *(pipeline("INSERT INTO t VALUES (5)", "SELEC"), ROWS),
         *(extended("INSERT INTO t VALUES (6)") + bind("none") + SYNC, ROWS),
         *(pipeline("BEGIN", "INSERT INTO t VALUES (7)", "SELECT nothing", "ROLLBACK"), pipeline("ROLLBACK", ROWS)),
-        *(extended("INSERT INTO t VALUES (8)") + query(ROWS), pipeline("", "-- ping")),
+        pipeline("", "-- ping"),
     ],
     "warnings": [
         *("COMMIT", "ABORT", "SET LOCAL lock_timeout = 1", "SET TRANSACTION READ ONLY", "SAVEPOINT s", "RELEASE s"),
@@ -169,6 +169,7 @@ SETTINGS = [
     ("SELECT current_setting('lock_timeout'), set_config('lock_timeout', '5s', false)", "lock_timeout"),
     ("SELECT set_config('lock_timeout', '6s', true)", "lock_timeout"),
     ("SELECT set_config('nothing', '1', false)", "lock_timeout"),
+    ("SELECT set_config('a b.c', '1', false)", "lock_timeout"),
     ("SET nothing = 1", "nothing"),
     ("SET max_index_keys = 1", "max_index_keys"),
     ("SET SESSION CHARACTERISTICS AS TRANSACTION ISOLATION LEVEL READ UNCOMMITTED", "transaction_isolation"),

@@ -21,6 +21,7 @@ KINDS = {
         email ~ '^[a-z]+@', email ~* '^ADA', email !~ 'org$', email !~* 'COM|net', name ~ '\w\s', name ~* 'ZOË', name ~ '^.{2}$'
         email ~ '[[:upper:]]', email ~ '[]\\_%-]', email ~ '\yexample\y', email ~ '\mex', email ~ 'le\M', email ~ '(?i)ada', email ~ NULL
         email SIMILAR TO '%@example.(com|org)', email NOT SIMILAR TO '_o%', email SIMILAR TO '%#%%' ESCAPE '#', status SIMILAR TO '[a-p]{4}'
+        email LIKE '%/_' || '%' ESCAPE '/', email LIKE replace(email, '_', '._') ESCAPE '.', email || '\' LIKE email || '\' ESCAPE '', email ILIKE upper(email) || '%' ESCAPE '#'
         substring(email FROM '@(.*)\.'), substring(email FROM '[a-z]+'), substring(email, 'x(z)?'), substring(email FROM '\.(com|org|info)$')
         regexp_replace(email, 'a', '#'), regexp_replace(email, '[aeiou]', '', 'gi'), regexp_replace(email, '(\w+)@(\w+)', '\2 \1 \& \\ \x \3$1')
         regexp_replace(name, 'b*', '-', 'g'), regexp_replace(name, '^\s+|\s+$', '', 'g'), regexp_replace(email, '.', status, 'gq'), regexp_replace(email, 'e.*?e', '')

@@ -40,7 +40,8 @@ TABLES = r"""
 CREATE SCHEMA drivers;
 CREATE TABLE drivers.written (id int, client text);
 CREATE TABLE drivers.kinds (id bigint NOT NULL, name text DEFAULT 'it''s' COMMENT 'Who', price numeric(12,2),
-  ratio float8, ok boolean, day date, at timestamp, seen timestamptz, raw bytea, tags int[]) COMMENT 'Of each type';
+  ratio float8, ok boolean, day date, at timestamp, seen timestamptz, raw bytea, tags int[]) COMMENT 'Of each type'
+  TBLPROPERTIES ('format-version' = '3');
 INSERT INTO drivers.kinds VALUES (1, 'Zoë \ ''', 12.5, 0.25, true, '2024-03-10', '2024-03-10 03:30:00.123456',
   '2024-03-10 03:30:00+00', '\x00ff27', '{1,2}');
 INSERT INTO drivers.kinds (id, name) VALUES (2, NULL);

@@ -52,6 +52,8 @@ ADDED_SINCE_15 = {
 )
 # `pg_node_tree`, `varchar` and `pg_lsn` are text here, `xid` is an oid, and `aclitem[]` and `anyarray` are text[].
 STAND_INS = {194: 25, 1043: 25, 3220: 25, 28: 26, 1034: 1009, 2277: 1009}
+# A result's column of a `reg` type or a vector is reported as text.
+STAND_INS |= dict.fromkeys([22, 24, 30, 2205, 2206], 25)
 
 
 @pytest.fixture(scope="module")
@@ -109,7 +111,7 @@ def test_every_relation_has_the_columns_that_postgres_has(client, real):
         WHERE attrelid < 16000 ORDER BY attnum""")
     for schema, table in relations:
         ours = columns(client.connection, f"{schema}.{table}")
-        assert ours == [(name, ty) for relation, name, ty in listed if relation == table]
+        assert ours == [(name, STAND_INS.get(ty, ty)) for relation, name, ty in listed if relation == table]
         newer = ADDED_SINCE_15.get(table, "").split()
         theirs = [
             (name, STAND_INS.get(ty, ty)) for name, ty in columns(real[0], f"{schema}.{table}") if name not in newer
@@ -339,6 +341,8 @@ def test_adbc_browses_and_queries(server, real):
     def browsed(connection):
         objects = connection.adbc_get_objects(db_schema_filter="store", table_name_filter="items").read_all()
         schemas = [schema for catalog in objects.to_pylist() for schema in catalog["catalog_db_schemas"] or []]
+        # The driver asks for them in no order.
+        schemas[0]["db_schema_tables"][0]["table_columns"].sort(key=lambda column: column["ordinal_position"])
         return schemas, connection.adbc_get_table_schema("items", db_schema_filter="store")
 
     with adbc.connect(server.dsn(ANA)) as ours, adbc.connect(real[1]) as theirs, ours.cursor() as cursor:

@@ -107,7 +107,8 @@ def test_the_portal_of_a_write_runs_once(client):
     wire = Wire(client.connection)
     wire.send(parse + message(b"B", bytes(8)) + execute + execute + message(b"S"))
     assert wire.until(b"Z") == ["INSERT 0 2", "55000"]
-    assert client.value("SELECT count(*) FROM portals.t") == 2
+    # The error has undone the pipeline.
+    assert client.value("SELECT count(*) FROM portals.t") == 0
 
 
 @pytest.mark.parametrize(

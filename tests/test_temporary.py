@@ -60,7 +60,8 @@ SCRIPTS = {
         "CREATE TEMP TABLE public.u (a int)",
         "CREATE TABLE u (a int) ON COMMIT DROP",
         "CREATE TABLE pg_temp.u (a int)",
-        "SELECT table_name, table_type FROM information_schema.tables WHERE table_schema LIKE 'pg_temp%' ORDER BY 1",
+        "SELECT table_name, table_type::text FROM information_schema.tables "
+        "WHERE table_schema LIKE 'pg_temp%' ORDER BY 1",
         "SELECT relpersistence, relnamespace = pg_my_temp_schema() AS own FROM pg_class WHERE oid = 't'::regclass",
         "DROP TABLE pg_temp.u, pg_temp.absent",
         "DROP TABLE IF EXISTS pg_temp.u, pg_temp.absent",
@@ -132,8 +133,7 @@ def test_they_behave_as_in_postgres(reader, postgres_database, script):
             assert outcome(reader.connection, sql) == outcome(real, sql), sql
 
 
-def test_rows_are_copied_in_and_joined_with_the_lake(reader, engine):
-    reader.pin(engine)
+def test_rows_are_copied_in_and_joined_with_the_lake(reader):
     reader.rows("CREATE TEMP TABLE wanted (id int, note text DEFAULT 'copied')")
     with reader.connection.cursor().copy("COPY wanted (id) FROM STDIN") as copy:
         copy.write("1\n3\n5\n")
@@ -141,6 +141,8 @@ def test_rows_are_copied_in_and_joined_with_the_lake(reader, engine):
     assert reader.rows(joined) == [(1, "copied"), (3, "copied")]
     reader.connection.execute("INSERT INTO wanted VALUES (%s, %s)", [2, "bound"])
     assert reader.rows(joined) == [(1, "copied"), (2, "bound"), (3, "copied")]
+    reader.pin("duckdb")
+    assert "temporary tables" in reader.refusal(joined, "0A000")
 
 
 def test_each_session_has_its_own(server, protocol):
@@ -197,8 +199,9 @@ def test_a_commit_to_the_lake_takes_them_along_or_fails_with_them(server):
 
 def fill(client, name, megabytes):
     """Returns the SQLSTATE if they don't fit."""
-    rows = f"SELECT repeat(n::text, 1 << 20) FROM generate_series(0, {megabytes - 1}) s, LATERAL (SELECT s % 10) d (n)"
-    return outcome(client.connection, f"CREATE TEMP TABLE {name} AS {rows}")
+    rows = f"SELECT repeat((n % 10)::text, 1 << 10) FROM generate_series(1, {megabytes << 10}) n"
+    count = outcome(client.connection, f"CREATE TEMP TABLE {name} AS {rows}")
+    return count if isinstance(count, str) else count >> 10
 
 
 def test_a_session_holds_a_bounded_amount_savepoints_included(reader):
@@ -211,7 +214,7 @@ def test_a_session_holds_a_bounded_amount_savepoints_included(reader):
 
 def test_the_defaults_of_columns_count_too(reader):
     assert fill(reader, "a", 250) == 250
-    reader.refusal("CREATE TEMP TABLE b (x text DEFAULT repeat('x', 10 << 20))", "53400")
+    reader.refusal(f"CREATE TEMP TABLE b (x text DEFAULT '{'x' * (7 << 20)}')", "53400")
 
 
 @pytest.mark.full

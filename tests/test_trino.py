@@ -164,8 +164,8 @@ def test_a_small_result_moves_on_if_trino_fails_after_its_rows(relayed, front):
     front.layers.insert(0, on_statements(fail_after_rows))
     with relayed.client() as client:
         wait_for("Trino to be up", lambda: client.value("SELECT every(status = 'up') FROM icepilot.engines"))
-        rows, record = client.observe(TOTAL)
-    assert (rows, record["engine"]) == ([(125250,)], "datafusion")
+        rows, record = client.observe("SELECT max(n) FROM demo.nums")
+    assert (rows, record["engine"]) == ([(500,)], "datafusion")
     assert "REMOTE_HOST_GONE" in record["reason"]
 
 
@@ -207,7 +207,7 @@ def test_a_client_that_stops_reading_holds_trino_back_and_its_leaving_cancels(re
 def test_bytes_read_are_trinos_own_count(direct):
     rows, record = direct.observe(TOTAL)
     assert rows == [(125250,)]
-    assert 0 < record["bytes_read"] < 1 << 20
+    assert 0 < record["bytes_scanned"] < 1 << 20
 
 
 def test_a_starting_coordinator_is_shown_as_down(lake, tmp_path):

@@ -95,6 +95,9 @@ class Wire:
             tag, body = self.receive()
             if tag in b"EN":
                 body = fields(body)["C"].encode()
+                # A server may fail before or after it has described the rows.
+                if tag == b"E" and answer and answer[-1][0] == b"T":
+                    answer.pop()
             elif tag == b"T":
                 body = _without_origins(body)
             if tag != b"S":

@@ -3,8 +3,9 @@
 use std::collections::HashMap;
 
 use arrow::datatypes::DataType;
-use icepilot_lake::{Column, Feature, Origin, Pinned, Scan, Table};
-use icepilot_router::Ineligible;
+use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
+use icepilot_lake::{Column, Feature, Origin, Pinned, Table};
+use icepilot_router::{Ineligible, ScanEstimate};
 use icepilot_sql::Source;
 
 use super::check::check_table;
@@ -18,7 +19,7 @@ struct TableScan<'a, R> {
     alias: &'a str,
     table: &'a Table,
     /// None where the result can't depend on the table, and several where the optimizer copied the scan.
-    scans: Vec<&'a Scan>,
+    estimates: Vec<&'a ScanEstimate>,
 }
 
 /// What [`crate::render::Dialect::relation`] is to give for each alias.
@@ -27,7 +28,7 @@ pub(crate) fn relations(reader: &impl Reader, endpoint: &Endpoint) -> Result<Has
     for (alias, source) in &query.sources {
         let Source::Iceberg(table) = source else { continue };
         let estimates = query.estimate.scans.iter().filter(|estimate| estimate.alias == *alias);
-        let scan = TableScan { reader, alias, table, scans: estimates.map(|estimate| &estimate.scan).collect() };
+        let scan = TableScan { reader, alias, table, estimates: estimates.collect() };
         relations.insert(alias.clone(), format!("({}) AS {alias}_rows", scan.select(endpoint)?));
     }
     Ok(relations)
@@ -36,12 +37,12 @@ pub(crate) fn relations(reader: &impl Reader, endpoint: &Endpoint) -> Result<Has
 impl<R: Reader> TableScan<'_, R> {
     fn select(&self, endpoint: &Endpoint) -> Sql {
         // A table that was never written has no snapshot to name.
-        if self.scans.iter().all(|scan| scan.files.is_empty()) {
+        if self.estimates.iter().all(|estimate| estimate.scan.files.is_empty()) {
             return Ok(format!("SELECT {} WHERE false", self.items(|_, ty| null(self.reader, ty))?));
         }
         let pinned = self.table.pinned().ok_or_else(|| self.refusal("has uncommitted changes, which it can't see"))?;
         check_table(self.table, &pinned, &R::LIMITATIONS).map_err(|why| self.refusal(&why))?;
-        if self.scans.iter().any(|scan| scan.unreadable() == Some(Feature::Encryption)) {
+        if self.estimates.iter().any(|estimate| estimate.scan.unreadable() == Some(Feature::Encryption)) {
             return Err(self.refusal("uses encryption, which it can't read"));
         }
         let stored = pinned.columns();
@@ -55,7 +56,7 @@ impl<R: Reader> TableScan<'_, R> {
     }
 
     fn reads(&self, column: &Column) -> bool {
-        self.scans.iter().flat_map(|scan| &scan.columns).any(|read| read.field_id == column.field_id)
+        self.estimates.iter().flat_map(|estimate| &estimate.scan.columns).any(|read| read.field_id == column.field_id)
     }
 
     fn value(&self, pinned: &Pinned, stored: &[Column], column: &Column, wanted: &DataType) -> Sql {
@@ -75,12 +76,20 @@ impl<R: Reader> TableScan<'_, R> {
                 if pinned.has_lost_its_name(stored)
                     || pinned.has_widened_decimal(stored)
                     || has_misleading_bounds(data_type)
+                    || self.may_keep_null_partition(pinned, column)
                 {
                     sql = unprunable(&sql, data_type);
                 }
                 reshape(self.reader, &sql, &shape, data_type, wanted)
             }
         }
+    }
+
+    /// Iceberg's Java library puts a partition of NULLs below every value, and the engines then trust it to have
+    /// applied `<` or `<>`. A lower bound keeps those rows out either way.
+    fn may_keep_null_partition(&self, pinned: &Pinned, column: &Column) -> bool {
+        let is_bounded = |estimate: &&ScanEstimate| estimate.conditions.iter().any(|each| bounds_below(each, column));
+        !self.estimates.iter().all(is_bounded) && pinned.has_null_partition(column)
     }
 
     fn items(&self, value: impl Fn(&Column, &DataType) -> Sql) -> Sql {
@@ -94,6 +103,20 @@ impl<R: Reader> TableScan<'_, R> {
 
     fn refusal(&self, why: &str) -> Ineligible {
         Ineligible(format!("\"{}\" {why}", self.table.name()))
+    }
+}
+
+fn bounds_below(condition: &Expr, column: &Column) -> bool {
+    let is_column = |expr: &Expr| expr.try_as_col().is_some_and(|named| named.name == column.name);
+    match condition {
+        Expr::BinaryExpr(BinaryExpr { left, op, right }) => match op {
+            Operator::And => bounds_below(left, column) || bounds_below(right, column),
+            Operator::Or => bounds_below(left, column) && bounds_below(right, column),
+            Operator::Eq | Operator::Gt | Operator::GtEq => is_column(left) && right.as_literal().is_some(),
+            _ => false,
+        },
+        Expr::InList(within) => !within.negated && is_column(&within.expr),
+        _ => false,
     }
 }
 

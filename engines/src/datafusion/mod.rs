@@ -22,7 +22,7 @@ use datafusion::prelude::SessionConfig;
 use futures::{StreamExt, TryStreamExt};
 use icepilot_lake::BytesRead;
 use icepilot_router::{Admitted, BatchStream, Engine, Guarded, Ineligible, Profile};
-use icepilot_sql::from_datafusion;
+use icepilot_sql::{Source, from_datafusion};
 use icepilot_types::{QueryError, SqlState};
 
 use crate::Limits;
@@ -65,9 +65,12 @@ impl DataFusion {
         let plan = query.optimized.as_ref().map_err(|cause| SqlState::FeatureNotSupported.error(cause))?;
         let estimate = &query.estimate;
         let is_recursive = |node: &LogicalPlan| matches!(node, LogicalPlan::RecursiveQuery(_));
+        // Clients count on getting a catalog's rows in their stored order.
+        let is_of_catalogs =
+            !query.sources.is_empty() && query.sources.values().all(|s| matches!(s, Source::System(_)));
         let is_small = estimate.read().rows < ROWS_FOR_PARALLELISM
             && estimate.files() < 8
-            && (estimate.shape.joins == 0 || has_node(plan, is_recursive));
+            && (estimate.shape.joins == 0 || is_of_catalogs || has_node(plan, is_recursive));
         let mut state = self.state.clone();
         state.config_mut().options_mut().execution.target_partitions = if is_small { 1 } else { self.threads };
         // Skipping the rows that can't match would hide from a NOT IN that there are any, or that some are NULL.

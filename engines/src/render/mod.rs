@@ -153,5 +153,5 @@ pub fn no_rendering(what: impl Display) -> Ineligible {
 }
 
 fn held_by_proxy() -> Ineligible {
-    Ineligible("it can't read system tables or metadata tables".into())
+    Ineligible("it can't read system, metadata or temporary tables".into())
 }

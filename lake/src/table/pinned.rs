@@ -1,7 +1,7 @@
 //! A version of a table as another engine finds it: by its snapshot's id, and so with the schema of that time.
 
 use datafusion::common::ScalarValue;
-use iceberg::spec::{NestedField, NestedFieldRef, PrimitiveType, Schema, Type};
+use iceberg::spec::{NestedField, NestedFieldRef, PrimitiveType, Schema, Transform, Type};
 
 use crate::{Column, Origin, Shape, Table, schema};
 
@@ -59,6 +59,19 @@ impl Pinned<'_> {
         schema::leaves(&column.field).into_iter().filter(is_decimal).any(|leaf| {
             let mut versions = self.table.metadata.schemas_iter().filter_map(|schema| schema.field_by_id(leaf.id));
             versions.any(|version| version.field_type != leaf.field_type)
+        })
+    }
+
+    /// Whether some data file is in a partition of the rows where `column`, or a member within it, is NULL.
+    pub fn has_null_partition(&self, column: &Column) -> bool {
+        let leaves = schema::leaves(&column.field);
+        self.table.metadata.partition_specs_iter().any(|spec| {
+            spec.fields().iter().enumerate().any(|(position, field)| {
+                let mut files = self.table.data_files().iter().filter(|file| file.spec_id == spec.spec_id());
+                field.transform != Transform::Void
+                    && leaves.iter().any(|leaf| leaf.id == field.source_id)
+                    && files.any(|file| file.data.partition().fields().get(position).is_some_and(Option::is_none))
+            })
         })
     }
 

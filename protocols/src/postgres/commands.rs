@@ -164,9 +164,9 @@ impl<S: PostgresSession> Queries<S> {
         self.portals.check_vacant(name)?;
         let (columns, rows) = self.session.open(query, parameters).await?;
         let cursor = if options.scroll { Cursor::scrolling(rows, &self.portals.room) } else { Cursor::new(rows) };
-        let formats = vec![if options.binary { Format::Binary } else { Format::Text }; columns.fields().len()];
-        let portal = Portal { columns: Some(columns), formats, progress: Progress::Started("SELECT", cursor) };
-        self.portals.insert(name, portal, options.hold);
+        let (formats, progress) = (vec![Format::Text; columns.fields().len()], Progress::Started("SELECT", cursor));
+        let fetch_format = if options.binary { Format::Binary } else { Format::Text };
+        self.portals.insert(name, Portal { columns: Some(columns), formats, fetch_format, progress }, options.hold);
         Ok(())
     }
 

@@ -25,6 +25,8 @@ pub struct Portal<T> {
     pub columns: Option<SchemaRef>,
     /// One for each column.
     pub formats: Vec<Format>,
+    /// Of the rows of a `FETCH` in a simple query.
+    pub fetch_format: Format,
     pub progress: Progress<T>,
 }
 

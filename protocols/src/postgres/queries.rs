@@ -151,7 +151,7 @@ impl<S: PostgresSession> Queries<S> {
             None => Vec::new(),
         };
         let progress = prepared.statement.clone().map_or(Progress::Empty, |bound| Progress::Bound(bound, values));
-        self.portals.insert(bind.portal, Portal { columns, formats, progress }, false);
+        self.portals.insert(bind.portal, Portal { columns, formats, fetch_format: Format::Text, progress }, false);
         Ok(())
     }
 
@@ -165,8 +165,8 @@ impl<S: PostgresSession> Queries<S> {
     }
 
     fn shape_of(&self, portal: &str) -> Result<(SchemaRef, Vec<Format>), QueryError> {
-        let Portal { columns, formats, .. } = self.portals.get(portal)?;
-        Ok((columns.clone().ok_or_else(|| cannot_run(portal))?, formats.clone()))
+        let Portal { columns, formats, fetch_format, .. } = self.portals.get(portal)?;
+        Ok((columns.clone().ok_or_else(|| cannot_run(portal))?, vec![*fetch_format; formats.len()]))
     }
 
     fn describe(&self, target: &Target, output: &mut Output) -> Result<(), QueryError> {
@@ -195,7 +195,7 @@ impl<S: PostgresSession> Queries<S> {
         watch: &mut Watch<'_>,
         output: &mut Output,
     ) -> Result<(), Failure> {
-        let Portal { columns: promised, formats, progress } = self.portals.get(name)?;
+        let Portal { columns: promised, formats, progress, .. } = self.portals.get(name)?;
         if matches!(progress, Progress::Started(..)) && self.session.transaction() == Transaction::Failed {
             let message = "current transaction is aborted, commands ignored until end of transaction block";
             return Err(SqlState::InFailedSqlTransaction.error(message).into());

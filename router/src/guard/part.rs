@@ -9,7 +9,8 @@ use super::Guarded;
 use crate::estimate::{self, Estimate};
 
 impl Guarded {
-    /// `plan` must be cut from this query's own, above its masks. The guards' verdict and the pruning carry over.
+    /// `plan` must be cut from this query's own, and its rows go nowhere but back into that, so that every mask is applied.
+    /// The guards' verdict and the pruning carry over.
     pub fn part(&self, plan: LogicalPlan) -> Self {
         let mut aliases = HashSet::new();
         // The walk fails only if its closure does.

@@ -88,12 +88,23 @@ impl Binder<'_> {
             (Some(written), _) => pattern = Typed::text(&with_backslashes(written, escape.unwrap_or("\\"))?),
             (None, None | Some("\\")) => {}
             (None, Some(_)) if pattern.is_null() => {}
-            (None, Some(_)) => return Err(unsupported("ESCAPE with a pattern that is not a constant")),
+            (None, Some(escape)) => pattern = self.with_backslashes_when_run(pattern, escape)?,
         }
         if ignore_case {
             [text, pattern] = [text, pattern].map(|side| Typed::call(Function::Lower, [side], Type::Text));
         }
         Ok(Expr::Like(Like::new(false, Box::new(text.expr), Box::new(pattern.expr), None, false)))
+    }
+
+    fn with_backslashes_when_run(&mut self, pattern: Typed, escape: &str) -> Result<Typed> {
+        // This refuses an escape of several characters.
+        with_backslashes("", escape)?;
+        if escape.is_empty() {
+            return self.function("replace", vec![pattern, Typed::text("\\"), Typed::text(r"\\")]);
+        }
+        let quote = if escape.starts_with(|first: char| first.is_ascii_punctuation()) { "\\" } else { "" };
+        let rewrite = [&format!(r"{quote}{escape}(.?)|(\\)"), r"\\\1\2", "g"].map(Typed::text);
+        self.function("regexp_replace", [pattern].into_iter().chain(rewrite).collect())
     }
 
     /// Brings `value` and all that it is compared with to one type, its own if they fit in that.

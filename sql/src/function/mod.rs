@@ -22,6 +22,9 @@ mod text;
 mod time;
 mod volatile;
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion as Recursion};
 use std::sync::Arc;
 
 use arrow::array::ArrayRef;
@@ -157,6 +160,8 @@ pub enum Function {
     Hash(HashKey),
 }
 
+const MAX_SPELLED_DEPTH: usize = 8;
+
 /// A function at fixed argument and result types.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub struct Call {
@@ -164,6 +169,9 @@ pub struct Call {
     pub parameters: Vec<Type>,
     pub result: Type,
     signature: Signature,
+    /// Stands for deeply nested arguments in its name. DataFusion spells a name out at every level whenever it wants a
+    /// type, which takes cubic time in a long chain of operators.
+    digest: Option<u64>,
 }
 
 impl Call {
@@ -172,7 +180,7 @@ impl Call {
             Function::Volatile(_) => Signature::nullary(Volatility::Volatile),
             _ => Signature::any(parameters.len(), Volatility::Immutable),
         };
-        Self { function, parameters, result, signature }
+        Self { function, parameters, result, signature, digest: None }
     }
 
     pub fn of(udf: &ScalarUDF) -> Option<&Self> {
@@ -200,7 +208,9 @@ impl Call {
         }
     }
 
-    pub fn with(self, arguments: Vec<Expr>) -> Expr {
+    pub fn with(mut self, arguments: Vec<Expr>) -> Expr {
+        let is_deep = arguments.iter().any(|argument| is_deeper(argument, MAX_SPELLED_DEPTH));
+        self.digest = is_deep.then(|| BuildHasherDefault::<DefaultHasher>::default().hash_one(&arguments));
         ScalarUDF::new_from_impl(self).call(arguments)
     }
 
@@ -299,6 +309,11 @@ impl Call {
 static DEFAULT_OPTIONS: std::sync::LazyLock<Arc<datafusion::config::ConfigOptions>> =
     std::sync::LazyLock::new(Arc::default);
 
+fn is_deeper(expr: &Expr, levels: usize) -> bool {
+    let visit = |child: &Expr| Ok(if is_deeper(child, levels - 1) { Recursion::Stop } else { Recursion::Continue });
+    levels == 0 || expr.apply_children(visit).is_ok_and(|end| end == Recursion::Stop)
+}
+
 impl ScalarUDFImpl for Call {
     fn name(&self) -> &str {
         (&self.function).into()
@@ -306,7 +321,10 @@ impl ScalarUDFImpl for Call {
 
     /// DataFusion tells expressions apart by this name, so it holds all that distinguishes two calls.
     fn schema_name(&self, arguments: &[Expr]) -> Result<String, DataFusionError> {
-        let arguments: Vec<_> = arguments.iter().map(|argument| argument.schema_name().to_string()).collect();
+        let arguments: Vec<_> = match self.digest {
+            Some(digest) => vec![format!("#{digest:x}")],
+            None => arguments.iter().map(|argument| argument.schema_name().to_string()).collect(),
+        };
         Ok(format!("{:?}({})::{:?}", self.function, arguments.join(","), self.result))
     }
 

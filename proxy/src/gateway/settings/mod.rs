@@ -92,6 +92,9 @@ impl Settings {
             Some(definition) => self.adopt(definition.name, canonical(definition, value)?, engines)?,
             // As in PostgreSQL, a name with a dot is the client's own to keep a value under.
             None if !name.contains('.') || name.starts_with("icepilot.") => return Err(unrecognized(&name)),
+            None if !name.split('.').all(is_identifier) => {
+                return Err(SqlState::InvalidName.error(format!("invalid configuration parameter name \"{name}\"")));
+            }
             None if self.shown.len() >= MAX_SETTINGS && !self.shown.contains_key(name.as_str()) => {
                 let message = format!("a session can set at most {MAX_SETTINGS} settings");
                 return Err(SqlState::ProgramLimitExceeded.error(message));
@@ -207,6 +210,11 @@ fn canonical(Definition { name, default, accepts, .. }: &Definition, value: &str
 
 fn invalid(name: &str, value: &str) -> QueryError {
     SqlState::InvalidParameterValue.error(format!("invalid value for parameter \"{name}\": \"{value}\""))
+}
+
+fn is_identifier(part: &str) -> bool {
+    let is_letter = |character: char| character.is_ascii_alphabetic() || character == '_' || !character.is_ascii();
+    part.starts_with(is_letter) && part.chars().all(|next| is_letter(next) || next.is_ascii_digit() || next == '$')
 }
 
 fn unrecognized(name: &str) -> QueryError {

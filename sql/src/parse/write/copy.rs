@@ -59,7 +59,10 @@ pub(in crate::parse) fn to_client(reader: &mut Reader) -> Result<CopyFormat> {
 
 fn refuse(options: &Options, names: &[&str], command: &str) -> Result<()> {
     match options.iter().find(|(name, _)| names.contains(&name.as_str())) {
-        Some((name, _)) => Err(unsupported(format_args!("option \"{}\" of {command}", name.trim_end_matches("_all")))),
+        Some((name, _)) => {
+            let message = format!("option \"{}\" cannot be used with {command}", name.trim_end_matches("_all"));
+            Err(SqlState::InvalidParameterValue.error(message))
+        }
         None => Ok(()),
     }
 }

@@ -14,6 +14,7 @@ from .harness.wait import wait_for
 
 # Each has a million million rows to get through.
 SILENT = "SELECT sum((a.n + b.n) % 7) FROM endless.many a CROSS JOIN endless.many b"
+UNMATCHED = "SELECT count(*) FROM endless.many a JOIN endless.many b ON a.n + b.n < 0"
 STREAMING = "SELECT a.n, b.n AS m FROM endless.many a CROSS JOIN endless.many b"
 
 
@@ -44,8 +45,9 @@ def assert_held_back(server, resident_bytes_before):
     assert server.process.resident_bytes() - resident_bytes_before < 512 << 20
 
 
-def test_a_cancel_request_stops_the_query_and_spares_the_session(server, pinned):
-    sql, tag = tagged(SILENT)
+@pytest.mark.parametrize("sql", [SILENT, UNMATCHED], ids=["sum", "join without a match"])
+def test_a_cancel_request_stops_the_query_and_spares_the_session(server, pinned, sql):
+    sql, tag = tagged(sql)
     wire = pinned.connection.pgconn
     wire.send_query(sql.encode())
     wait_until_working(server)

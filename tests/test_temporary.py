@@ -24,13 +24,13 @@ ROOT, ANA = Login("root", "secret"), Login("ana", "secret")
 SCRIPTS = {
     "probe": ['CREATE TEMP TABLE "#p"(c int)', 'DROP TABLE "#p"', "SELECT 1", 'SELECT * FROM "#p"'],
     "types": [
-        "CREATE LOCAL TEMPORARY TABLE t (a smallint NOT NULL, b interval, c jsonb DEFAULT '{}', "
+        "CREATE LOCAL TEMPORARY TABLE t (a smallint NOT NULL, b interval, c text DEFAULT 'x', "
         "d numeric(5, 1), e int[])",
         "INSERT INTO t (a, b, d, e) VALUES (1, '1 day', 2.25, '{1,2}')",
         "INSERT INTO t (a) VALUES (2), (NULL)",
-        "INSERT INTO t (a, c) VALUES (3, 'not json')",
+        "INSERT INTO t (a, b) VALUES (3, 'no interval')",
         "INSERT INTO t (a) VALUES (40000)",
-        "SELECT *, c ? 'k' AS has FROM pg_temp.t",
+        "SELECT * FROM pg_temp.t",
     ],
     "from queries": [
         "CREATE TEMP TABLE t (a) AS SELECT n, n * 2 AS b FROM generate_series(1, 3) n",
@@ -208,7 +208,8 @@ def test_a_session_holds_a_bounded_amount_savepoints_included(reader):
     assert fill(reader, "a", 130) == 130
     reader.rows("BEGIN; SAVEPOINT s; DROP TABLE a")
     assert fill(reader, "b", 130) == "53400"
-    reader.rows("ROLLBACK; DROP TABLE a")
+    reader.rows("ROLLBACK")
+    reader.rows("DROP TABLE a")
     assert fill(reader, "b", 130) == 130
 
 

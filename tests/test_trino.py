@@ -347,6 +347,7 @@ def test_floats_have_postgres_digits(lake, oracle, direct, full):
         "SELECT id, rank() OVER (ORDER BY f DESC), sum(f) OVER (ORDER BY id ROWS 1 PRECEDING) FROM shop.edges",
         "SELECT id, born - 800000, (born - 800000)::text, placed_at + qty * interval '1 mon 1 us' "
         "FROM shop.customers JOIN (SELECT customer_id id, placed_at, qty FROM shop.orders) o USING (id)",
+        "SELECT placed_at + interval '1000 hours', placed_at - qty * interval '700 hours 1 us' FROM shop.orders",
         "SELECT id, price / 0.300000000000000001, price / 7 * qty, 1 / (price / 3 + 1) FROM shop.orders",
         "SELECT sum(10 / qty) FILTER (WHERE qty <> 0), bit_xor(qty), array_agg(qty ORDER BY id) FROM shop.orders",
         r"SELECT id, regexp_replace(email, '(a)|é', '\1$2\&0'), name ~ '\y李', email LIKE name FROM shop.customers",

@@ -45,11 +45,11 @@ public class ConnectorJ {
                 method.invoke(catalog, arguments);
             } catch (InvocationTargetException error) {
                 if (!(error.getCause() instanceof SQLFeatureNotSupportedException)) {
-                    failed.add(method.getName() + ": " + error.getCause().toString().replace('\n', ' '));
+                    failed.add(method.getName());
                 }
             }
         }
-        report("unanswered", failed);
+        report("unanswered", failed.stream().sorted().toList());
     }
 
     static void read(Connection connection) throws SQLException {

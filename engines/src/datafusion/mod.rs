@@ -2,20 +2,20 @@
 
 mod aggregates;
 mod frames;
+mod interrupt;
 mod outer_joins;
 mod projections;
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::error::DataFusionError;
 use datafusion::execution::memory_pool::FairSpillPool;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
-use datafusion::physical_plan::coop::CooperativeExec;
 use datafusion::physical_plan::{ExecutionPlan, displayable, execute_stream};
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 use datafusion::prelude::SessionConfig;
@@ -79,7 +79,7 @@ impl DataFusion {
             !has_node(plan, |node| is_recursive(node) || matches!(node, LogicalPlan::Join(join) if join.null_aware));
         state.config_mut().set_extension(bytes_read);
         let physical = DefaultPhysicalPlanner::default().create_physical_plan(plan, &state).await;
-        Ok((physical.and_then(interruptible).map_err(|error| from_datafusion(&error))?, state))
+        Ok((physical.and_then(interrupt::interruptible).map_err(|error| from_datafusion(&error))?, state))
     }
 }
 
@@ -88,16 +88,6 @@ fn has_node(plan: &LogicalPlan, test: impl Fn(&LogicalPlan) -> bool) -> bool {
         Ok(if test(node) { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue })
     });
     !matches!(walked, Ok(TreeNodeRecursion::Continue))
-}
-
-/// DataFusion yields only where it reads, and a join or a recursion can make rows for hours from what it has already read.
-fn interruptible(plan: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>, DataFusionError> {
-    let plan = plan.transform_up(|node| {
-        let makes_rows =
-            node.name().ends_with("JoinExec") || matches!(node.name(), "RecursiveQueryExec" | "UnnestExec");
-        Ok(if makes_rows { Transformed::yes(Arc::new(CooperativeExec::new(node)) as _) } else { Transformed::no(node) })
-    });
-    Ok(plan?.data)
 }
 
 #[async_trait]

@@ -68,6 +68,8 @@ impl<'a> Column<'a> {
         let (collation, flags) = match code {
             type_code::VAR_STRING | type_code::STRING | type_code::JSON => (UTF8, 0),
             type_code::BLOB => (BINARY, BINARY_FLAG | BLOB_FLAG),
+            // With the flag, Connector/J would give a boolean as bytes.
+            type_code::TINY => (BINARY, 0),
             _ => (BINARY, BINARY_FLAG),
         };
         for name in ["def", "", self.table, self.table, self.name, self.name] {

@@ -151,7 +151,11 @@ impl<'a> Binder<'a> {
 
     fn working_table(&mut self, first: &Relation, alias: &ast::TableAlias) -> Result<WorkingTable> {
         let column = |column: &Output| {
-            let ty = if let Type::Numeric(numeric) = column.ty { widest(numeric.scale) } else { column.ty.clone() };
+            let ty = match &column.ty {
+                Type::Numeric(numeric) => widest(numeric.scale),
+                ty if ty.is_integer() && self.mysql.is_some() => Type::Int8,
+                ty => ty.clone(),
+            };
             Output { name: column.name.clone(), field: self.generate_name(), ty, unknown: None }
         };
         let mut columns: Vec<_> = first.columns.iter().map(column).collect();

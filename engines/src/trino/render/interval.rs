@@ -7,7 +7,7 @@ use icepilot_sql::{DateField, TimeFunction};
 use icepilot_types::Type;
 
 use super::literal::cast;
-use super::time::{MICROS_PER_DAY, first_day, from_micros, micros, micros_of_day};
+use super::time::{MICROS_PER_DAY, add_millis, first_day, from_micros, micros, micros_of_day};
 use super::{Arguments, bind, checked, float, given, named};
 use crate::render::raised::{DIVISION_BY_ZERO, TIME_OUT_OF_RANGE};
 
@@ -50,6 +50,7 @@ pub(super) fn add(arguments: &Arguments) -> String {
     let step = |moment: String, (unit, count): (&str, String)| format!("date_add('{unit}', {count}, {moment})");
     if let Some(ScalarValue::IntervalMonthDayNano(Some(span))) = arguments.exprs[1].as_literal()
         && span.nanoseconds % 1_000_000 == 0
+        && i32::try_from(span.nanoseconds / 1_000_000).is_ok()
     {
         let parts =
             [("month", span.months.into()), ("day", span.days.into()), ("millisecond", span.nanoseconds / 1_000_000)];
@@ -59,7 +60,8 @@ pub(super) fn add(arguments: &Arguments) -> String {
     bind("spans", [timestamp, span], |[timestamp, span]| {
         let parts = [("month", format!("{span}[1]")), ("day", format!("{span}[2]"))];
         let finely = from_micros(&format!("{} + {span}[3]", micros("moved")));
-        let moment = format!("if({span}[3] % 1000 = 0, date_add('millisecond', {span}[3] / 1000, moved), {finely})");
+        let coarsely = add_millis(&format!("({span}[3] / 1000)"), "moved");
+        let moment = format!("if({span}[3] % 1000 = 0, {coarsely}, {finely})");
         named(&parts.into_iter().fold(timestamp.into(), step), "moved", &moment)
     })
 }

@@ -11,6 +11,7 @@ use crate::render::template::date_pieces;
 use crate::render::zone::Shift;
 
 pub(super) const MICROS_PER_DAY: i64 = 86_400_000_000;
+const MILLIS_PER_DAY: i64 = 86_400_000;
 pub(super) const EPOCH_DATE: &str = "date '1970-01-01'";
 const EPOCH: &str = "timestamp '1970-01-01 00:00:00'";
 /// PostgreSQL rounds seconds to microseconds after it has moved to its own epoch.
@@ -58,8 +59,15 @@ pub(super) fn micros(timestamp: &str) -> String {
 /// Adding milliseconds to a timestamp keeps its finer digits.
 pub(super) fn from_micros(micros: &str) -> String {
     let start = "CAST(format('1970-01-01 00:00:00.%06d', (since % 1000 + 1000) % 1000) AS timestamp(6))";
-    let moment = format!("date_add('millisecond', (since - (since % 1000 + 1000) % 1000) / 1000, {start})");
+    let moment = add_millis("((since - (since % 1000 + 1000) % 1000) / 1000)", start);
     named(&cast(micros, &Type::Int8), "since", &given(&["since"], &moment))
+}
+
+/// `date_add` takes only 32 bits, which in milliseconds are 24 days. `count` is a primary, and is repeated.
+pub(super) fn add_millis(count: &str, timestamp: &str) -> String {
+    format!(
+        "date_add('millisecond', {count} % {MILLIS_PER_DAY}, date_add('day', {count} / {MILLIS_PER_DAY}, {timestamp}))"
+    )
 }
 
 pub(super) fn micros_of_day(timestamp: &str) -> String {

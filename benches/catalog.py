@@ -1,6 +1,7 @@
 """Listing the columns of many tables, beside PostgreSQL with the same tables."""
 
 import argparse
+import statistics
 from functools import partial
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from tests.harness.services import run_postgres
 from .measure import Timings, race
 from .report import print_table, progress
 
+ALLOWED_SECONDS = 1
 TYPES = {"bigint": pa.int64(), "text": pa.string(), "numeric(12, 2)": pa.decimal128(12, 2), "date": pa.date32()}
 COLUMNS = [(f"c{number}", name) for number, name in enumerate(list(TYPES) * 5)]
 ALL_COLUMNS = """
@@ -49,17 +51,19 @@ def run(folder: Path, options: argparse.Namespace) -> None:
         peer.rows("ANALYZE")
 
         with serve(folder, lake.config(refresh="1s")) as server, server.client() as client:
-            cold = Timings()
+            cold, slowest = Timings(), 0.0
             check(peer.rows(ALL_COLUMNS), cold.time(partial(client.rows, ALL_COLUMNS)))
             rows: list[list[object]] = [["The first listing after a start", options.tables * len(COLUMNS), cold, ""]]
             for title, sql in QUERIES.items():
                 progress(title)
                 expected = peer.rows(sql)
                 contenders = {"icepilot": partial(client.rows, sql), "PostgreSQL": partial(peer.rows, sql)}
-                rows.append(
-                    [title, len(expected), *race(contenders, partial(check, expected), options.rounds).values()]
-                )
+                timings = race(contenders, partial(check, expected), options.rounds)
+                rows.append([title, len(expected), *timings.values()])
+                slowest = max(slowest, statistics.median(timings["icepilot"].seconds))
         print_table(["Query", "Rows", "icepilot", f"PostgreSQL {connection.info.server_version // 10000}"], rows)
+    if slowest > ALLOWED_SECONDS:
+        raise SystemExit(f"a warm listing took more than {ALLOWED_SECONDS} s")
 
 
 def check(expected: object, found: object) -> None:

@@ -117,6 +117,7 @@ def test_the_search_path_is_ranked(client):
 
 
 def test_metabase_syncs(client):
+    assert client.rows("SELECT conname FROM pg_constraint c WHERE c.contype = 'f'::char") == []
     privileges = """
         WITH everything AS (
             SELECT schemaname, tablename AS name FROM pg_tables UNION SELECT schemaname, viewname FROM pg_views

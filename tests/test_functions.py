@@ -89,6 +89,8 @@ KINDS = {
         power(score, 400)
     """,
     "text": r"""
+        trim(LEADING FROM name), trim(TRAILING FROM name), trim(BOTH FROM name), status = 'paid!'::char(4), status > 'pq'::char, status = 'paid'::bpchar
+        name LIKE name || '\'
         initcap(name), initcap(email), concat_ws('-', name, qty, vip, NULL, born), concat_ws(status, 1, 2), ascii(name), chr(qty + 955), bit_length(name), bit_length(raw)
         format('%s is %L, 100%%', name, email), format('%2$s %1$5s|%-6s|', qty, vip), format('%I', coalesce(status, 'select')), format(status)
         format('%s %s', name)
@@ -235,6 +237,8 @@ def test_random_number_templates(client, oracle):
         "to_jsonb(qty) < '1'",
         "to_jsonb(qty) - 'a'",
         "nullif(random(), 0)",
+        "status::char(4)",
+        "'a'::char(2)",
     ],
 )
 def test_what_could_differ_is_refused(client, expression):

@@ -145,7 +145,13 @@ WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT max(i) FROM n) SELECT i FROM n
 WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i FROM edges LEFT JOIN n ON i = id) SELECT i FROM n
 WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT (SELECT i FROM n)) SELECT i FROM n
 """,
+    "set_operations": """
+(SELECT status FROM orders EXCEPT ALL SELECT country FROM customers) UNION ALL (SELECT status FROM orders INTERSECT ALL SELECT status FROM orders)
+(SELECT status FROM orders EXCEPT ALL SELECT country FROM customers) UNION ALL (SELECT status FROM orders EXCEPT ALL SELECT country FROM customers WHERE id > 2)
+SELECT status, count(*) FROM (SELECT DISTINCT status FROM orders UNION ALL SELECT DISTINCT status FROM orders WHERE qty > 1) u GROUP BY 1
+""",
     "aggregates": """
+SELECT sum(gap), avg(gap), sum(gap) FILTER (WHERE false), sum(qty * interval '1 year -5 mon 3 days -7.000001 s') FROM (SELECT qty, placed_at - timestamp '2024-01-01' AS gap FROM orders) o
 SELECT percentile_cont(0.9) WITHIN GROUP (ORDER BY price), percentile_disc(0.5) WITHIN GROUP (ORDER BY price), count(*) FROM orders
 SELECT status, percentile_cont(0.25) WITHIN GROUP (ORDER BY qty DESC), percentile_disc(0) WITHIN GROUP (ORDER BY placed_at), percentile_disc(1) WITHIN GROUP (ORDER BY discount) FROM orders GROUP BY ROLLUP (status)
 SELECT percentile_cont(ARRAY[0, 0.5, 1]) WITHIN GROUP (ORDER BY qty) FILTER (WHERE status = 'paid') FROM orders
@@ -169,6 +175,8 @@ SELECT qty, (id + price) / qty FROM orders WHERE qty <> 0
 SELECT status, min(placed_at - timestamp '2024-01-01'), max(placed_at - timestamp '2024-01-01') FROM orders GROUP BY 1
 """,
     "frames": """
+SELECT id, lag(qty, -1) OVER (ORDER BY id), lead(qty, -2, 0) OVER (ORDER BY id) FROM orders
+SELECT id, count(*) OVER (ORDER BY placed_at RANGE interval '600000 hours' PRECEDING) FROM orders
 SELECT id, count(*) OVER (ORDER BY placed_at RANGE BETWEEN interval '30 days' PRECEDING AND CURRENT ROW) FROM orders
 SELECT id, count(*) OVER (ORDER BY placed_at DESC RANGE BETWEEN '1 month' PRECEDING AND '1 year' FOLLOWING) FROM orders
 SELECT id, count(*) OVER (ORDER BY born RANGE '10 years' PRECEDING), max(id) OVER (ORDER BY signed_up RANGE BETWEEN CURRENT ROW AND '100 days' FOLLOWING) FROM customers
@@ -248,6 +256,13 @@ def test_nesting_that_doubles_the_plan_meets_a_limit(client, level):
         sql = level.format(sql)
     client.pin("datafusion")
     assert "to over" in client.refusal(sql, "54001", "0A000")
+
+
+def test_a_sample_takes_about_its_share_of_the_rows(client):
+    sample = "SELECT count(*) FROM demo.nums a TABLESAMPLE {}, demo.nums b WHERE a.n = b.n"
+    assert [client.value(sample.format(method)) for method in ("SYSTEM (0)", "BERNOULLI (100)")] == [0, 500]
+    assert 150 < client.value(sample.format("SYSTEM (50)")) < 350
+    client.refusal(sample.format("SYSTEM (50) REPEATABLE (1)"), "0A000")
 
 
 def test_each_volatile_item_has_its_own_value_and_orders_by_it(client):

@@ -15,6 +15,10 @@ CONFIG = """
 [groups.ducks]
 engines = ["duckdb"]
 
+[groups.small]
+engines = ["duckdb"]
+memory = "16MiB"
+
 [groups.masked]
 engines = ["duckdb"]
 guards.mask = { "lake.shop.customers.email" = "hash" }
@@ -22,9 +26,10 @@ guards.mask = { "lake.shop.customers.email" = "hash" }
 [users]
 root = { password = "root-secret", admin = true }
 dora = { password = "dora-secret", group = "ducks" }
+sam = { password = "sam-secret", group = "small" }
 mia = { password = "mia-secret", group = "masked" }
 """
-ROOT, DORA, MIA = (Login(name, f"{name}-secret") for name in ("root", "dora", "mia"))
+ROOT, DORA, MIA, SAM = (Login(name, f"{name}-secret") for name in ("root", "dora", "mia", "sam"))
 TOTALS = "SELECT quote_literal(status), sum(price) FROM shop.orders GROUP BY status"
 
 
@@ -97,6 +102,14 @@ def test_masks_are_applied_within_the_part(server):
         assert client.rows("SELECT id FROM shop.customers WHERE quote_literal(email) LIKE '%@%'") == []
         [part] = parts(client, sql)
     assert "sha256" in part
+
+
+def test_the_top_stays_within_the_groups_memory(server, ducks):
+    sql = "SELECT length(string_agg(repeat(quote_literal(n::text), 4), '')) FROM split.many"
+    assert ducks.value(sql) > 30_000_000
+    with server.client(login=SAM) as sam:
+        assert "memory" in sam.refusal(sql, "53200")
+        assert sam.value("SELECT count(quote_literal(n::text)) FROM split.many") == 1_000_000
 
 
 def test_a_pinned_engine_gets_no_help(ducks):

@@ -90,6 +90,8 @@ SELECT id, LEFT(email, id - 2), RIGHT(email, id - 2), SUBSTRING(name, id - 3), S
 SELECT id, LOCATE('e', email), LOCATE('e', email, id - 1), INSTR(email, '@'), POSITION('@' IN email), REPLACE(email, 'e', 'EE'),
   REPEAT(country, id - 2), SPACE(id), LPAD(id, 3, '0'), RPAD(name, id - 2, 'xy'), STRCMP(country, 'IE'),
   FIELD(country, 'US', 'GB'), ELT(id, 'a', 'b'), FIND_IN_SET(country, 'IE,US') FROM customers ORDER BY id
+SELECT id, ASCII(name), ASCII(SUBSTRING(name, 3)) FROM customers ORDER BY id
+SET sql_select_limit = 18446744073709551615
 SELECT id, HEX(id + 250), HEX(name), UNHEX(HEX(name)), MD5(name), REGEXP_LIKE(email, 'org$'), REGEXP_SUBSTR(email, '[a-z]+')
   FROM customers ORDER BY id
 SELECT id, LENGTH(raw), HEX(raw) FROM edges ORDER BY id

@@ -41,6 +41,10 @@ const RAISED: &[Raised] = &[
     BAD_BUCKETS,
 ];
 
+/// PostgreSQL fails on it only for the texts that match up to there.
+pub const DANGLING_ESCAPE: Raised =
+    Raised(SqlState::FeatureNotSupported, "this engine can't match a LIKE pattern that ends with its escape character");
+
 impl Raised {
     /// The one that an engine's message tells of.
     pub fn find(message: &str) -> Option<Self> {

@@ -9,12 +9,12 @@ use arrow::error::ArrowError;
 use icepilot_types::{QueryError, SqlState};
 use tonic::{Code, Status};
 
-use crate::render::raised::{DIVISION_BY_ZERO, OUT_OF_RANGE, Raised, TIME_OUT_OF_RANGE, ZERO_POSITION};
+use crate::render::raised::{
+    DANGLING_ESCAPE, DIVISION_BY_ZERO, OUT_OF_RANGE, Raised, TIME_OUT_OF_RANGE, ZERO_POSITION,
+};
 
 pub(super) const MANY_ROWS: Raised =
     Raised(SqlState::CardinalityViolation, "more than one row returned by a subquery used as an expression");
-const DANGLING_ESCAPE: Raised =
-    Raised(SqlState::InvalidEscapeSequence, "LIKE pattern must not end with escape character");
 /// A longer run of hexadecimal digits may be part of a mask's key.
 const MAX_LOGGED_DIGITS: usize = 7;
 

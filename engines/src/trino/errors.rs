@@ -5,7 +5,7 @@
 use icepilot_types::{QueryError, SqlState};
 use serde::Deserialize;
 
-use crate::render::raised::{DIVISION_BY_ZERO, OUT_OF_RANGE, Raised};
+use crate::render::raised::{DANGLING_ESCAPE, DIVISION_BY_ZERO, OUT_OF_RANGE, Raised};
 
 /// For the rare value that Trino can't compute exactly. Another engine is tried.
 pub(super) const UNFAITHFUL: Raised =
@@ -92,9 +92,7 @@ impl Failure {
             // Text is checked before it is cast, so only its size can fail.
             "NUMERIC_VALUE_OUT_OF_RANGE" | "INVALID_CAST_ARGUMENT" => OUT_OF_RANGE.error(),
             "SUBQUERY_MULTIPLE_ROWS" => SECOND_ROW.error(),
-            "INVALID_FUNCTION_ARGUMENT" if self.message().starts_with("Escape character") => {
-                SqlState::InvalidEscapeSequence.error("LIKE pattern must not end with escape character")
-            }
+            "INVALID_FUNCTION_ARGUMENT" if self.message().starts_with("Escape character") => DANGLING_ESCAPE.error(),
             name @ ("INVALID_FUNCTION_ARGUMENT"
             | "NOT_SUPPORTED"
             | "UNSUPPORTED_SUBQUERY"

@@ -51,9 +51,11 @@ impl Builder<'_> {
         let (key, mut groups) = (hash_key(self.config)?, BTreeMap::new());
         for (name, settings) in &self.config.groups {
             let pool = self.pool(name, settings, engines);
+            let pool = pool.with_context(|| format!("could not start the engines of group \"{name}\""))?;
             let group = Group {
                 name: name.clone(),
-                engines: pool.with_context(|| format!("could not start the engines of group \"{name}\""))?,
+                finisher: self.finisher(name, settings, &pool)?,
+                engines: pool,
                 dialect: settings.dialect.as_ref().map(|name| self.dialect(name, engines)).transpose()?,
                 objective: settings.objective,
                 learning: settings.learning,
@@ -67,6 +69,18 @@ impl Builder<'_> {
             groups.insert(name.clone(), Arc::new(group));
         }
         Ok(groups)
+    }
+
+    /// The group's DataFusion, or else one of its own within its memory.
+    fn finisher(&self, name: &str, group: &GroupConfig, pool: &[NamedEngine]) -> anyhow::Result<Arc<dyn Engine>> {
+        let configured = self.config.engines_or_defaults();
+        let is_datafusion = |engine: &&NamedEngine| {
+            configured.get(&engine.name).is_some_and(|settings| matches!(settings.kind, EngineKind::DataFusion))
+        };
+        match pool.iter().find(is_datafusion) {
+            Some(engine) => Ok(engine.engine.clone()),
+            None => self.start(&EngineKind::DataFusion, &["", name], group.memory),
+        }
     }
 
     fn dialect(&self, name: &str, engines: &[NamedEngine]) -> anyhow::Result<Dialect> {

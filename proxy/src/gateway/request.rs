@@ -114,7 +114,7 @@ impl Request {
         let group = &self.identity.group;
         let guarded = group.guards.apply(self.bind(query, Parameters::Values(parameters)).await?).await?;
         let split = |remote: &NamedEngine| {
-            let split = Split::plan(&guarded, remote.engine.clone(), self.shared.own_engine.engine.clone())?;
+            let split = Split::plan(&guarded, remote.engine.clone(), group.finisher.clone())?;
             let how = split.to_string();
             Some((Arc::new(split) as _, how))
         };

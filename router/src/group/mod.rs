@@ -4,11 +4,12 @@ mod pattern;
 mod queue;
 mod rule;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::runtime::Handle;
 
-use crate::{Guarded, Guards, Ineligible, NamedEngine, Objective};
+use crate::{Engine, Guarded, Guards, Ineligible, NamedEngine, Objective};
 pub use pattern::Pattern;
 pub use queue::{Queue, QueueLimits, Slot};
 pub use rule::{Action, Feature, Rule};
@@ -16,6 +17,8 @@ pub use rule::{Action, Feature, Rule};
 pub struct Group {
     pub name: String,
     pub engines: Vec<NamedEngine>,
+    /// Runs the top of a query whose lower parts another engine runs.
+    pub finisher: Arc<dyn Engine>,
     pub dialect: Option<Dialect>,
     pub objective: Objective,
     /// Whether predictions are corrected by observed runs.

@@ -67,6 +67,8 @@ pub(super) struct Modifiers {
     pub over: Option<Over>,
 }
 
+const MICROS_PER_HOUR: i64 = 3_600_000_000;
+
 impl<'a> Binder<'a> {
     pub(super) fn aggregate_or_window(
         &mut self,
@@ -262,15 +264,23 @@ impl<'a> Binder<'a> {
         modifiers: &Modifiers,
         clause: &mut Clause,
     ) -> Result<Option<Typed>> {
-        let mut total = self.cast(Typed::unknown(lit("0 days")), &Type::Interval)?;
-        for unit in ["year", "month", "day", "hour", "minute", "microseconds"] {
-            let part = self.copy(&value).and_then(|value| self.extract(unit, value))?;
-            let arguments = vec![self.cast(part, &Type::Int8)?.expr];
-            let sum = self.register(sum::sum_udaf(), arguments, Type::Int8, modifiers, clause)?;
-            let one = self.cast(Typed::unknown(lit(format!("1 {unit}"))), &Type::Interval)?;
-            let Some(part) = self.calculate(Function::Multiply, one, as_double(sum.expr))? else { return Ok(None) };
-            total = Typed::call(Function::Add, [total, part], Type::Interval);
-        }
+        let mut sum_of = |units: &[(&str, i64)]| {
+            let mut parts = Vec::new();
+            for (unit, length) in units {
+                let part = self.copy(&value).and_then(|value| self.extract(unit, value))?;
+                parts.push(bigints(Function::Multiply, self.cast(part, &Type::Int8)?.expr, lit(*length)));
+            }
+            let whole = parts.into_iter().reduce(|sum, part| bigints(Function::Add, sum, part));
+            self.register(sum::sum_udaf(), whole.into_iter().collect(), Type::Int8, modifiers, clause)
+        };
+        let (months, days) = (sum_of(&[("year", 12), ("month", 1)])?, sum_of(&[("day", 1)])?);
+        let micros = sum_of(&[("hour", MICROS_PER_HOUR), ("minute", 60_000_000), ("microseconds", 1)])?.expr;
+        let hours = Typed::new(bigints(Function::Divide, micros.clone(), lit(MICROS_PER_HOUR)), Type::Int8);
+        let rest = as_double(bigints(Function::Modulo, micros, lit(MICROS_PER_HOUR)));
+        let seconds = Typed::call(Function::Divide, [rest, Typed::new(lit(1e6), Type::Float8)], Type::Float8);
+        let [months, days, hours] = [months, days, hours].map(|count| self.cast(count, &Type::Int4));
+        let none = || Typed::integer(0);
+        let total = self.function("make_interval", vec![none(), months?, none(), days?, hours?, none(), seconds])?;
         if name == "sum" {
             return Ok(Some(total));
         }
@@ -308,4 +318,8 @@ impl<'a> Binder<'a> {
         let value = Typed::column(&self.compute(computed, expr), ty);
         Ok(if widens_offsets { Typed::new(cast(value.expr, value.ty.to_arrow()), value.ty) } else { value })
     }
+}
+
+fn bigints(operator: Function, left: Expr, right: Expr) -> Expr {
+    Typed::call(operator, [left, right].map(|value| Typed::new(value, Type::Int8)), Type::Int8).expr
 }

@@ -7,7 +7,7 @@ use icepilot_types::{Numeric, QueryError, SqlState, Type, Zone, member_pairs, pa
 
 use super::calendar::since_midnight;
 use super::catalog_type::{self, is_of_catalog};
-use super::names::Target;
+use super::names::{Target, no_padding};
 use super::typed::Typed;
 use super::{Binder, Result};
 use crate::error::{ForClient, unsupported};
@@ -24,6 +24,13 @@ impl Binder<'_> {
             Target::Varchar { max_characters } => {
                 let arguments = [self.cast(value, &Type::Text)?, Typed::integer(1), Typed::integer(max_characters)];
                 Ok(Typed::call(Function::Substring, arguments, Type::Text))
+            }
+            Target::Char(length) => {
+                let text = value.as_text().ok_or_else(no_padding)?;
+                let kept: String = text.chars().take(length.map_or(usize::MAX, |length| length as usize)).collect();
+                let is_padded =
+                    kept.ends_with(' ') || length.is_some_and(|length| kept.chars().count() as u64 != length);
+                if is_padded { Err(no_padding()) } else { Ok(Typed::text(&kept)) }
             }
             Target::AnyNumeric => {
                 let value = self.resolve(value, &Type::Numeric(Numeric::DEFAULT))?;

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use datafusion::logical_expr::{Expr, JoinType, LogicalPlan, LogicalPlanBuilder, Operator, lit};
-use icepilot_types::{QueryError, SqlState};
+use icepilot_types::{QueryError, SqlState, Type};
 use sqlparser::ast;
 
 use super::names::first_part;
@@ -61,10 +61,11 @@ impl<'a> Binder<'a> {
             _ if let Some(call) = TableFunction::of(factor)? => {
                 (self.seeing(before, |binder| binder.table_function(&call))?, call.alias)
             }
-            Factor::Table { name, alias, version, args: None, sample: None, with_hints, partitions, .. }
+            Factor::Table { name, alias, version, args: None, sample, with_hints, partitions, .. }
                 if with_hints.is_empty() && partitions.is_empty() =>
             {
-                (self.named(name, version.as_ref())?, alias)
+                let (plan, scope) = self.named(name, version.as_ref())?;
+                ((self.sampled(plan, sample.as_ref())?, scope), alias)
             }
             Factor::Derived { lateral: true, subquery, alias, sample: None } => {
                 (input(&[], self.seeing(before, |binder| binder.query(subquery))?), alias)
@@ -81,6 +82,28 @@ impl<'a> Binder<'a> {
             rename(shown.collect::<Vec<_>>().into_iter(), alias)?;
         }
         Ok((plan, scope))
+    }
+
+    /// Both methods take each row by itself with the given chance.
+    fn sampled(&mut self, plan: LogicalPlan, sample: Option<&'a ast::TableSampleKind>) -> Result<LogicalPlan> {
+        use ast::TableSampleKind::{AfterTableAlias, BeforeTableAlias};
+        let Some(AfterTableAlias(sample) | BeforeTableAlias(sample)) = sample else { return Ok(plan) };
+        let ast::TableSample {
+            name: Some(ast::TableSampleMethod::Bernoulli | ast::TableSampleMethod::System),
+            quantity: Some(ast::TableSampleQuantity { value, unit: None, .. }),
+            seed: None,
+            bucket: None,
+            offset: None,
+            ..
+        } = sample.as_ref()
+        else {
+            return Err(unsupported(sample));
+        };
+        let percent = self.expr(value, &mut Clause::plain(&Scope::default(), "TABLESAMPLE"))?;
+        let percent = self.cast(percent, &Type::Float8)?;
+        let draw = [self.function("random", Vec::new())?, Typed::new(lit(100.0), Type::Float8)];
+        let is_taken = self.compare(Typed::call(Function::Multiply, draw, Type::Float8), Operator::Lt, percent)?;
+        super::plan::filter(plan, is_taken)
     }
 
     fn seeing<T>(&mut self, before: &[&Scope], bind: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {

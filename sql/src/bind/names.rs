@@ -1,6 +1,6 @@
 //! PostgreSQL's names: for types, and for result columns without an alias.
 
-use icepilot_types::{CatalogType, Numeric, SqlState, Type};
+use icepilot_types::{CatalogType, Numeric, QueryError, SqlState, Type};
 use sqlparser::ast::{self, ArrayElemTypeDef as Element, DataType as Name, ExactNumberInfo, TimezoneInfo};
 
 use super::Result;
@@ -17,21 +17,28 @@ pub(super) enum Target {
     Varchar {
         max_characters: i32,
     },
+    /// `char(n)`, or `bpchar` of any length. There is no padded type, so only for a constant that needs no padding.
+    Char(Option<u64>),
 }
 
 impl Target {
-    fn into_type(self) -> Type {
+    fn into_type(self) -> Result<Type> {
         match self {
-            Self::Exactly(ty) => ty,
-            Self::AnyNumeric => Type::Numeric(Numeric::DEFAULT),
-            Self::Varchar { .. } => Type::Text,
+            Self::Exactly(ty) => Ok(ty),
+            Self::AnyNumeric => Ok(Type::Numeric(Numeric::DEFAULT)),
+            Self::Varchar { .. } => Ok(Type::Text),
+            Self::Char(_) => Err(no_padding()),
         }
     }
 }
 
+pub(super) fn no_padding() -> QueryError {
+    unsupported("type char").with_hint("Use text. Only a constant that needs no padding can be cast to char.")
+}
+
 /// The type of a column or a member that is declared as `name`.
 pub(crate) fn type_of(name: &Name) -> Result<Type> {
-    match target(name)?.into_type() {
+    match target(name)?.into_type()? {
         ty if ty.is_document() => Err(unsupported(format_args!("storing type {ty}")).with_hint("Declare it as text.")),
         ty if ty.contains(&|ty| ty.is_oid() && *ty != Type::OID) => Err(unsupported(format_args!("storing type {ty}"))),
         ty => Ok(ty.stored()),
@@ -57,6 +64,11 @@ pub(super) fn target(name: &Name) -> Result<Target> {
             }
             _ => Type::Text,
         },
+        Name::Char(None) | Name::Character(None) => return Ok(Target::Char(Some(1))),
+        Name::Char(Some(ast::CharacterLength::IntegerLength { length, .. }))
+        | Name::Character(Some(ast::CharacterLength::IntegerLength { length, .. })) => {
+            return Ok(Target::Char(Some(*length)));
+        }
         Name::Text | Name::String(None) => Type::Text,
         Name::Bytea | Name::Binary(None) => Type::Bytea,
         Name::Uuid => Type::Uuid,
@@ -69,7 +81,7 @@ pub(super) fn target(name: &Name) -> Result<Target> {
         Name::Interval { fields: None, precision: None } => Type::Interval,
         Name::Array(Element::SquareBracket(element, _) | Element::AngleBracket(element)) => match target(element)? {
             Target::Varchar { .. } => return Err(unsupported(format_args!("type {name}"))),
-            element => Type::array_of(element.into_type()),
+            element => Type::array_of(element.into_type()?),
         },
         Name::Struct(members, _) => struct_type(members)?,
         Name::Map(key, value) => Type::map_of(type_of(key)?, type_of(value)?),
@@ -104,6 +116,7 @@ fn custom(parts: &[String], modifiers: &[String]) -> Option<Result<Target>> {
             return Some(numeric(precision, scale.try_into().ok()?).map(Target::Exactly));
         }
         ("varchar", &[length]) => return Some(Ok(Target::Varchar { max_characters: length.try_into().ok()? })),
+        ("bpchar", [] | [_]) => return Some(Ok(Target::Char(sizes.first().copied()))),
         ("varchar", []) => Type::Text,
         ("long", []) => Type::Int8,
         (_, []) => Type::scalars().find(|ty| catalog_name(ty) == Some(element))?,
@@ -204,8 +217,9 @@ fn type_name(name: &Name) -> Option<String> {
         Name::Struct(..) => Some("struct".into()),
         Name::Map(..) => Some("map".into()),
         Name::Varchar(_) | Name::CharacterVarying(_) => Some("varchar".into()),
+        Name::Char(_) | Name::Character(_) => Some("bpchar".into()),
         Name::Custom(written, _) if name_parts(written) != ["long"] => name_parts(written).pop(),
-        _ => catalog_name(&target(name).ok()?.into_type()).map(str::to_owned),
+        _ => catalog_name(&target(name).ok()?.into_type().ok()?).map(str::to_owned),
     }
 }
 

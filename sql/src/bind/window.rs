@@ -118,14 +118,21 @@ impl<'a> Binder<'a> {
                 value.ty.clone(),
             ),
             ("lag" | "lead", [value, rest @ ..]) if rest.len() <= 2 => {
-                let Some(offset) = rest.first().map_or(Some(1), count) else { return Ok(None) };
+                let offset = rest.first().map_or(Some(1), Typed::as_integer);
+                let Some(offset) = offset.filter(|offset| offset.unsigned_abs() <= i32::MAX as u64) else {
+                    return Ok(None);
+                };
                 let (values, ty) = self.unify([value].into_iter().chain(rest.get(1)).cloned().collect(), name)?;
                 if values.get(1).is_some_and(|default| default.literal().is_none()) {
                     return Err(unsupported(format_args!("{name} with a default that is not a constant")));
                 }
                 let mut arguments: Vec<_> = values.into_iter().map(|value| value.expr).collect();
-                arguments.insert(1, lit(offset));
-                (if name == "lag" { lead_lag::lag_udwf() } else { lead_lag::lead_udwf() }, arguments, ty)
+                arguments.insert(1, lit(offset.abs()));
+                (
+                    if (name == "lag") == (offset >= 0) { lead_lag::lag_udwf() } else { lead_lag::lead_udwf() },
+                    arguments,
+                    ty,
+                )
             }
             _ => return Ok(None),
         };

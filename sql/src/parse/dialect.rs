@@ -165,6 +165,16 @@ pub(super) fn respell(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
                 respelled.extend([TokenWithSpan::new(mark, first.span), operator.clone()]);
                 after
             }
+            // sqlparser wants `trim(LEADING FROM s)` to say what is trimmed.
+            Token::Word(word)
+                if matches!(word.keyword, Keyword::LEADING | Keyword::TRAILING | Keyword::BOTH)
+                    && next(after).is_some_and(|(next, _)| is_name(&next.token, "from"))
+                    && is_in_trim(&respelled) =>
+            {
+                respelled
+                    .extend([first.clone(), TokenWithSpan::new(Token::SingleQuotedString(" ".into()), first.span)]);
+                after
+            }
             _ => {
                 respelled.push(first.clone());
                 after
@@ -172,6 +182,12 @@ pub(super) fn respell(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
         };
     }
     respelled
+}
+
+fn is_in_trim(before: &[TokenWithSpan]) -> bool {
+    let mut before =
+        before.iter().rev().map(|token| &token.token).filter(|token| !matches!(token, Token::Whitespace(_)));
+    before.next() == Some(&Token::LParen) && before.next().is_some_and(|name| is_name(name, "trim"))
 }
 
 fn after_collation(tokens: &[TokenWithSpan]) -> Option<&[TokenWithSpan]> {

@@ -202,7 +202,8 @@ fn copy_source(reader: &mut Reader) -> Result<Read> {
     reader.expect("COPY")?;
     if reader.takes("(") {
         let query = query(reader)?;
-        return reader.expect(")").map(|()| query);
+        reader.expect(")")?;
+        return Ok(query);
     }
     let (table, columns) = (reader.name()?, rows::column_list(reader)?);
     let mut seen = std::collections::HashSet::new();

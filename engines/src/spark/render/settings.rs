@@ -24,6 +24,8 @@ pub(crate) const SETTINGS: &[(&str, &str)] = &[
     ("spark.sql.subexpressionElimination.skipForShortcutExpr", "true"),
     // It moves the point at which integers overflow.
     ("spark.sql.optimizer.excludedRules", "org.apache.spark.sql.catalyst.optimizer.ReorderAssociativeOperator"),
+    // Spark 4.1 takes some unions to be partitioned by a key when they aren't, and a group above them then comes twice.
+    ("spark.sql.unionOutputPartitioning", "false"),
     // Iceberg would answer `min` and `max` from bounds, which leave NaN out.
     ("spark.sql.iceberg.aggregate-push-down.enabled", "false"),
     // Keeps a mask's key out of the statements and plans that Spark's UI and event log show.

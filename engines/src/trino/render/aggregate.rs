@@ -117,6 +117,7 @@ pub(super) fn frame_offset(offset: &ScalarValue) -> Sql {
     match (span.months, span.days, span.nanoseconds) {
         (months, 0, 0) => Ok(format!("INTERVAL '{months}' MONTH")),
         (0, days, nanos) if nanos % NANOS_PER_MILLI == 0 => {
+            let (days, seconds) = (i64::from(days) + seconds / 86_400, seconds % 86_400);
             Ok(format!("(INTERVAL '{days}' DAY + INTERVAL '{seconds}.{millis:03}' SECOND)"))
         }
         _ => Err(no_rendering("a RANGE of microseconds, or of months and days together")),

@@ -30,7 +30,7 @@ pub(super) fn render(function: MathFunction, call: &Call, arguments: &Arguments)
     let in_domain = |is_outside: fn(&str) -> String| {
         bind("operand", [a], |[a]| checked(&is_outside(a), OUT_OF_RANGE, &format!("{name}({a})")))
     };
-    let bits = format!("bitwise_and({b}, {})", if call.result == Type::Int8 { 63 } else { 31 });
+    let bits = format!("CAST(bitwise_and({b}, {}) AS integer)", if call.result == Type::Int8 { 63 } else { 31 });
     match function {
         F::Atan | F::Sinh | F::Cosh | F::Tanh | F::Cbrt | F::Atan2 => format!("{name}({})", arguments.sql.join(", ")),
         F::Sin | F::Cos | F::Tan => in_domain(|angle| format!("is_infinite({angle})")),

@@ -28,20 +28,18 @@ impl MysqlRules {
         autocommit: bool,
     ) -> Result<(), QueryError> {
         let is_idle = session.transaction() == Transaction::Idle;
+        let is_read_only = session.transactions.settings().is_read_only();
+        let is_lasting = |write| !session.request().is_temporary(write);
         match &parsed.statement {
             Statement::Control(Control::Begin(_)) => return self.commit(session).await,
             Statement::Control(Control::Rollback | Control::RollbackTo(_)) => session.transactions.keep_settings(),
-            Statement::Write(write) if self.next.read_only == Some(true) && is_idle => {
-                if !session.request().is_temporary(write) {
-                    let message = format!("cannot execute {} in a read-only transaction", write.command());
-                    return Err(session.refuse(&parsed.text, SqlState::ReadOnlySqlTransaction.error(message)));
-                }
+            Statement::Write(write) if is_lasting(write) && is_idle && self.next.read_only == Some(true) => {
+                let message = format!("cannot execute {} in a read-only transaction", write.command());
+                return Err(session.refuse(&parsed.text, SqlState::ReadOnlySqlTransaction.error(message)));
             }
-            Statement::Write(write) if stands_alone(write) && !session.request().is_temporary(write) => {
-                // It will be refused, and must not end the transaction that refuses it.
-                if !session.transactions.settings().is_read_only() {
-                    self.commit(session).await?;
-                }
+            // In a read-only transaction it will be refused, and must not end the transaction that refuses it.
+            Statement::Write(write) if stands_alone(write) && is_lasting(write) && !is_read_only => {
+                self.commit(session).await?;
             }
             Statement::Query(_) | Statement::Write(_) | Statement::Control(Control::Savepoint(_)) if is_idle => {
                 let modes = std::mem::take(&mut self.next);

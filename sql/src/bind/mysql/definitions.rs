@@ -55,7 +55,8 @@ impl Definition {
     }
 
     fn takes(&self, arguments: &[Typed]) -> bool {
-        let fits = |(parameter, value): (_, &Typed)| !matches!(parameter, &Parameter::Only(ref ty) if *ty != value.ty);
+        let fits =
+            |(parameter, value): (&Parameter, &Typed)| !matches!(parameter, Parameter::Only(ty) if *ty != value.ty);
         self.parameters.len() == arguments.len() && self.parameters.iter().zip(arguments).all(fits)
     }
 }

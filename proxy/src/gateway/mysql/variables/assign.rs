@@ -1,5 +1,6 @@
 //! What `SET` takes for each variable, and what comes of it.
 
+use arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
 use icepilot_sql::Variable;
 use icepilot_sql::mysql::{SqlMode, time_zone};
@@ -42,7 +43,8 @@ impl Connection {
             Variable::System(name) => name,
             _ => return Err(SqlState::InsufficientPrivilege.error("only the session's variables can be set")),
         };
-        let text = value.map(|value| (!value.is_null()).then(|| value.to_string()));
+        let as_text = |value: ScalarValue| value.cast_to(&DataType::Utf8).unwrap_or(value).to_string();
+        let text = value.map(|value| (!value.is_null()).then(|| as_text(value)));
         if name.starts_with(OWN) {
             return self.session.set(name, text.flatten().as_deref(), false);
         }

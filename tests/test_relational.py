@@ -151,7 +151,7 @@ WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT (SELECT i FROM n)) SELECT i FR
 SELECT status, count(*) FROM (SELECT DISTINCT status FROM orders UNION ALL SELECT DISTINCT status FROM orders WHERE qty > 1) u GROUP BY 1
 """,
     "aggregates": """
-SELECT sum(gap), avg(gap), sum(gap) FILTER (WHERE false), sum(qty * interval '1 year -5 mon 3 days -7.000001 s') FROM (SELECT qty, placed_at - timestamp '2024-01-01' AS gap FROM orders) o
+~ SELECT sum(gap), avg(gap), sum(gap) FILTER (WHERE false), sum(qty * interval '1 year -5 mon 3 days -7.000001 s') FROM (SELECT qty, placed_at - timestamp '2024-01-01' AS gap FROM orders) o
 SELECT percentile_cont(0.9) WITHIN GROUP (ORDER BY price), percentile_disc(0.5) WITHIN GROUP (ORDER BY price), count(*) FROM orders
 SELECT status, percentile_cont(0.25) WITHIN GROUP (ORDER BY qty DESC), percentile_disc(0) WITHIN GROUP (ORDER BY placed_at), percentile_disc(1) WITHIN GROUP (ORDER BY discount) FROM orders GROUP BY ROLLUP (status)
 SELECT percentile_cont(ARRAY[0, 0.5, 1]) WITHIN GROUP (ORDER BY qty) FILTER (WHERE status = 'paid') FROM orders

@@ -37,7 +37,7 @@ pub(super) fn parse(reader: &mut Reader) -> Result<Write> {
     if reader.sees("WHERE") {
         return Ok(Write::Unsupported("COPY with WHERE".into()));
     }
-    refuse(&options, &["force_quote", "force_quote_all"], "COPY FROM")?;
+    refuse(&options, &["force_quote", "force_quote_all"], "COPY FROM", SqlState::FeatureNotSupported)?;
     Ok(Write::Copy(CopyFrom { table, columns, format: format(&options)? }))
 }
 
@@ -52,16 +52,16 @@ pub(in crate::parse) fn is_to_client(reader: &Reader) -> bool {
 pub(in crate::parse) fn to_client(reader: &mut Reader) -> Result<CopyFormat> {
     reader.expect("TO STDOUT")?;
     let options = options(reader)?;
-    refuse(&options, &["force_null", "force_not_null"], "COPY TO")?;
+    refuse(&options, &["force_null", "force_not_null"], "COPY TO", SqlState::InvalidParameterValue)?;
     let format = format(&options)?;
     if format.header == CopyHeader::Match { Err(unsupported("HEADER match in COPY TO")) } else { Ok(format) }
 }
 
-fn refuse(options: &Options, names: &[&str], command: &str) -> Result<()> {
+fn refuse(options: &Options, names: &[&str], command: &str, state: SqlState) -> Result<()> {
     match options.iter().find(|(name, _)| names.contains(&name.as_str())) {
         Some((name, _)) => {
             let message = format!("option \"{}\" cannot be used with {command}", name.trim_end_matches("_all"));
-            Err(SqlState::InvalidParameterValue.error(message))
+            Err(state.error(message))
         }
         None => Ok(()),
     }

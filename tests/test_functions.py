@@ -71,6 +71,8 @@ KINDS = {
         signed_up AT TIME ZONE '+05:30', signed_up AT TIME ZONE 'EST', signed_up AT TIME ZONE 'utc+3', placed_at AT TIME ZONE 'PST', placed_at AT TIME ZONE '-3', signed_up AT TIME ZONE 'CET', timezone(interval '-8 hours', signed_up)
     """,
     "numbers": r"""
+        (qty, price) > (2, 5), (status, qty, price) <= ('paid', 7, 19.99), ROW(qty, NULL) < ROW(2, 1), (qty, status) >= (qty, status), (qty, price) <> (2, 5)
+        (qty + 16777217)::real::float8, (qty + 16777217)::bigint::real = 16777224, (qty + 9007199254740993)::float8 = 9007199254741000
         width_bucket(price, 0, 100, 10), width_bucket(score, 5, -5, 3), width_bucket(qty, 0, 7, 7), width_bucket(price, 19.99, 0.1, 4)
         width_bucket(price, 1, 1, 3)
         width_bucket(f, 0, 1, 3)

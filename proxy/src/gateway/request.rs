@@ -158,6 +158,8 @@ impl Request {
     ) -> Result<(Arc<Admitted>, Decision), QueryError> {
         let (guarded, decision) = self.route(query, parameters).await?;
         recorder.planned(&guarded.estimate);
+        // Planning can't be interrupted, so a cancel or a timeout that came meanwhile has its turn before the query runs.
+        tokio::task::yield_now().await;
         Ok((Arc::new(guarded.admit()?), decision))
     }
 }

@@ -110,19 +110,40 @@ impl<'a> Binder<'a> {
         clause: &mut Clause<'_, 'a>,
     ) -> Result<Expr> {
         // Unlike two structs, two rows that are written out compare field by field, so that a NULL is unknown.
-        if let (Some(left), Operator::Eq | Operator::NotEq, Some(right)) =
-            (row_fields(left), operator, row_fields(right))
+        if let (Some(left), Some(right)) = (row_fields(left), row_fields(right))
+            && !matches!(operator, Operator::IsDistinctFrom | Operator::IsNotDistinctFrom)
         {
             if left.len() != right.len() {
                 return Err(SqlState::SyntaxError.error("unequal number of entries in row expressions"));
             }
-            let fields =
-                left.into_iter().zip(right).map(|(left, right)| self.comparison(left, Operator::Eq, right, clause));
-            let equal = balanced(fields.collect::<Result<_>>()?, Expr::and).unwrap_or(lit(true));
-            return Ok(if operator == Operator::Eq { equal } else { Expr::Not(Box::new(equal)) });
+            return self.row_comparison(&left.into_iter().zip(right).collect::<Vec<_>>(), operator, clause);
         }
         let (left, right) = (self.expr(left, clause)?, self.expr(right, clause)?);
         self.compare(left, operator, right)
+    }
+
+    /// The first pair that isn't equal decides an order.
+    fn row_comparison(
+        &mut self,
+        pairs: &[(&'a ast::Expr, &'a ast::Expr)],
+        operator: Operator,
+        clause: &mut Clause<'_, 'a>,
+    ) -> Result<Expr> {
+        let mut decided_by = |last: usize, operator: Operator| {
+            let tests = pairs.iter().take(last + 1).enumerate().map(|(position, (left, right))| {
+                self.comparison(left, if position == last { operator } else { Operator::Eq }, right, clause)
+            });
+            Ok(balanced(tests.collect::<Result<_>>()?, Expr::and).unwrap_or(lit(true)))
+        };
+        let strict = match operator {
+            Operator::Eq => return decided_by(pairs.len(), Operator::Eq),
+            Operator::NotEq => return decided_by(pairs.len(), Operator::Eq).map(|equal| Expr::Not(Box::new(equal))),
+            Operator::Lt | Operator::LtEq => Operator::Lt,
+            _ => Operator::Gt,
+        };
+        let ways =
+            (0..pairs.len()).map(|last| decided_by(last, if last + 1 == pairs.len() { operator } else { strict }));
+        Ok(fence::any(ways.collect::<Result<_>>()?).unwrap_or(lit(false)))
     }
 
     /// `left operator ANY (right)`, or `ALL`.

@@ -44,10 +44,6 @@ pub(super) fn convert(value: &str, from: &Type, to: &Type, zone: &Zone) -> Sql {
             let is_lost = format!("(abs(float({x})) = {INFINITY} OR float({x}) = 0) AND float({x}) <> {x}");
             checked(&is_lost, OUT_OF_RANGE, x)
         }),
-        // Spark drops such a cast from a comparison, although it may round.
-        (Type::Int4 | Type::Int8, Type::Float4) | (Type::Int8, Type::Float8) => {
-            format!("({} * {})", cast(value, to), cast("1", to))
-        }
         (Type::Numeric(_), _) if to.is_integer() => format!("round({value})"),
         (Type::Int2 | Type::Int4 | Type::Int8 | Type::Numeric(_) | Type::Bool, Type::Text) => value.into(),
         (Type::Date, Type::Text) => with("day", [value], |[day]| dated(day, "''")),

@@ -19,6 +19,7 @@ mod zone;
 
 use std::collections::HashMap;
 
+use arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::expr::{AggregateFunction, WindowFunction};
 use datafusion::logical_expr::{BinaryExpr, Expr, Like, LogicalPlan, Operator};
@@ -97,6 +98,10 @@ impl Dialect for Renderer<'_> {
     fn expr(&self, expr: &Expr) -> Sql {
         match expr {
             Expr::Like(like) => self.like(like),
+            // Spark would merge it with a cast to `double` above it, and skip the rounding.
+            Expr::Cast(widening) if *widening.field.data_type() == DataType::Float32 => {
+                Ok(format!("({} * {})", render::expr::expr(self, expr)?, cast("1", &Type::Float4)))
+            }
             Expr::BinaryExpr(BinaryExpr { left, op: Operator::BitwiseXor, right }) => {
                 Ok(format!("({} ^ {})", self.expr(left)?, self.expr(right)?))
             }

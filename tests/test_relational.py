@@ -82,6 +82,7 @@ SELECT id, ARRAY(SELECT qty FROM orders WHERE customer_id = c.id ORDER BY id DES
 SELECT ARRAY(SELECT id * 2 FROM orders ORDER BY price, id LIMIT 3), ARRAY(SELECT id FROM orders WHERE false)
 """,
     "lateral": """
+SELECT x.id, r.* FROM (SELECT id, (id - 4) * 0::float8 AS f FROM customers) x, LATERAL (SELECT y.id FROM customers y WHERE x.f < y.score ORDER BY y.id DESC LIMIT 2) r
 SELECT c.id, o.id FROM customers c, LATERAL (SELECT id FROM orders WHERE customer_id = c.id ORDER BY id LIMIT 1) o
 SELECT c.id, o.* FROM customers c LEFT JOIN LATERAL (SELECT id, 1 AS one FROM orders WHERE customer_id = c.id ORDER BY id DESC LIMIT 1) o ON true
 SELECT c.id, t.* FROM customers c CROSS JOIN LATERAL (SELECT count(*), sum(qty) FROM orders WHERE customer_id = c.id) t

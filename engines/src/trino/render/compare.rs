@@ -101,9 +101,9 @@ fn same(a: &str, b: &str) -> String {
     bind("both_sides", [a, b], |[a, b]| given(&[a, b], &format!("{a} IS NOT DISTINCT FROM {b}")))
 }
 
-/// Equal for all NaNs, and still a key that Trino can join by.
+/// Equal for all NaNs and for both zeros, as keys of `GROUP BY` are, and still a key that Trino can join by.
 fn bits(float: &str) -> String {
-    format!("to_ieee754_64(CAST({float} AS double))")
+    format!("to_ieee754_64(CAST({float} AS double) + 0e0)")
 }
 
 fn is_ordinary_float(expr: &Expr) -> bool {

@@ -7,7 +7,7 @@ from .harness.clients import ENGINES
 from .harness.deployment import CLUSTERS
 
 # An aggregate, joins, and subqueries of each kind.
-SAMPLE = (1, 2, 13, 21)
+SAMPLE = (1, 2, 13, 17, 21)
 
 
 @pytest.fixture(scope="module")

@@ -43,7 +43,7 @@ const MAX_QUERY_BYTES: usize = 1_000_000;
 const MAX_REPEATED_BYTES: usize = 160;
 
 pub(super) fn render(query: &Guarded, endpoint: &Endpoint) -> Sql {
-    let plan = decorrelate(query.plan.clone(), Reach::Intricate).map_err(|error| Ineligible(error.message))?;
+    let plan = decorrelate(query.plan.clone(), Reach::Computed).map_err(|error| Ineligible(error.message))?;
     let mut renderer = Renderer { query, relations: HashMap::new(), scope: RefCell::new(DFSchema::empty()) };
     renderer.relations = relations(&renderer, endpoint)?;
     let select = renderer.select(&plan)?;

@@ -11,6 +11,8 @@ use super::has_field;
 pub enum Reach {
     /// Those whose meaning DataFusion's own rewrites would not keep. Where they do, their joins are cheaper.
     Intricate,
+    /// Those, and each scalar one that computes something from its aggregates. Trino takes that only in some forms.
+    Computed,
     All,
 }
 
@@ -38,7 +40,7 @@ impl Reach {
     }
 
     fn leaves(self, expr: &Expr, input: &LogicalPlan) -> bool {
-        let Some(subquery) = subquery_of(expr).filter(|_| self == Self::Intricate) else { return false };
+        let Some(subquery) = subquery_of(expr).filter(|_| self != Self::All) else { return false };
         let outer = outer_names(subquery);
         outer.iter().all(|name| has_field(input, name))
             && match expr {
@@ -48,10 +50,16 @@ impl Reach {
                         && !within.expr.contains_outer()
                         && is_plain(subquery, 0)
                 }
-                Expr::ScalarSubquery(_) => is_plain(subquery, 1),
+                Expr::ScalarSubquery(_) => is_plain(subquery, 1) && !(self == Self::Computed && computes(subquery)),
                 _ => is_plain(subquery, 0),
             }
     }
+}
+
+fn computes(plan: &LogicalPlan) -> bool {
+    let LogicalPlan::Projection(projection) = plan else { return false };
+    let is_call = |expr: &Expr| matches!(expr, Expr::ScalarFunction(_));
+    projection.expr.iter().any(|expr| contains(expr, is_call)) || computes(&projection.input)
 }
 
 /// Whether all that lies above a subquery's outer references is projections, filters, and up to `aggregates` of those.

@@ -8,10 +8,10 @@ use crate::postgres::oids::SCALARS;
 const NUMERIC: Type = Type::Numeric(Numeric::DEFAULT);
 
 fn encode(text: &str, ty: &Type) -> Vec<u8> {
-    let mut out = Vec::new();
-    BinaryWriter::new(&parse_text(text, ty, &Zone::default()).unwrap(), ty, &Zone::default())
-        .unwrap()
-        .write(0, &mut out);
+    let (value, mut out) = (parse_text(text, ty, &Zone::default()).unwrap(), Vec::new());
+    // A numeric keeps the scale of its text.
+    let ty = Type::from_arrow(value.data_type()).unwrap();
+    BinaryWriter::new(&value, &ty, &Zone::default()).unwrap().write(0, &mut out);
     out
 }
 

@@ -104,7 +104,7 @@ def test_errors_have_the_same_numbers(ours, real):
 def test_writes_and_transactions(ours, real):
     everything = "SELECT * FROM t ORDER BY id"
     script = f"""
-        CREATE DATABASE written; USE written
+        CREATE DATABASE by_mysql; USE by_mysql
         CREATE TABLE t (id int(11) NOT NULL, `Name` varchar(20) DEFAULT NULL, ok tinyint(1), n bigint unsigned,
           price decimal(8,2), at datetime(6), day date, raw longblob) ENGINE=InnoDB DEFAULT CHARSET=utf8mb4
         INSERT INTO t VALUES (1, "a\\tb", 1, 18446744073709551615, 1/3, '2024-03-10 02:30:00.25', '2024-02-29', X'00ff')
@@ -119,7 +119,7 @@ def test_writes_and_transactions(ours, real):
         {everything}; SELECT * FROM u ORDER BY half
         BEGIN; DELETE FROM t WHERE id = 11; SET time_zone = '+02:00'; BEGIN; ROLLBACK; SELECT @@time_zone; {everything}
         CREATE TEMPORARY TABLE t (id int); INSERT INTO t VALUES (7); {everything}; DROP TEMPORARY TABLE t; {everything}
-        TRUNCATE t; {everything}; DROP TABLE t, u; DROP DATABASE written"""
+        TRUNCATE t; {everything}; DROP TABLE t, u; DROP DATABASE by_mysql"""
     statements = script.replace(",\n", ",").replace("\n", ";").strip("; ").split(";")
     assert compare(ours, real, statements) == 0
 

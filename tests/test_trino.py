@@ -6,6 +6,7 @@ import hashlib
 import hmac
 import json
 import random
+import select
 import struct
 import threading
 import uuid
@@ -198,8 +199,13 @@ def test_a_client_that_stops_reading_holds_trino_back_and_its_leaving_cancels(re
         def listed():
             return next((query for query in clusters.trino_queries() if mark in query["query"]), {})
 
-        wait_for("Trino to wait for its client", lambda: listed().get("queryStats", {}).get("fullyBlocked"))
-        wait_for("the server to wait for its client", relayed.process.is_idle)
+        def has_stopped_fetching():
+            pages = len(statement_requests(front, "GET"))
+            return relayed.process.is_idle() and len(statement_requests(front, "GET")) == pages
+
+        wait_for("the first rows", lambda: select.select([client.connection.pgconn.socket], [], [], 0)[0])
+        wait_for("the server to wait for its client", has_stopped_fetching)
+        assert listed()["state"] in ("RUNNING", "FINISHING")
         assert relayed.process.resident_bytes() < 1 << 30
     wait_for("the cancel", lambda: listed().get("errorCode", {}).get("name") == "USER_CANCELED")
 

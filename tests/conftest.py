@@ -8,9 +8,10 @@ from . import shop
 from .harness.clients import ENGINES, PROTOCOLS
 from .harness.deployment import CLUSTERS, run_clusters
 from .harness.lake import Lake
-from .harness.oracle import Oracle
+from .harness.oracle import Oracle, ask
 from .harness.server import serve
 from .harness.services import new_database, run_minio, run_postgres
+from .harness.wait import wait_for
 
 
 def pytest_addoption(parser):
@@ -107,6 +108,10 @@ def cluster_server(lake, deployment, tmp_path_factory):
         serve(tmp_path_factory.mktemp("clustered"), lake.config() + engines) as server,
         deployment.reading_from(server),
     ):
+        # For some seconds after it has started, Trino has no worker for its catalogs.
+        with server.client(engine="trino") as client:
+            wait_for("Trino's worker", lambda: not ask(client.connection, "SELECT min(n) FROM demo.nums").sqlstate)
+            wait_for("every engine", lambda: client.value("SELECT every(status = 'up') FROM icepilot.engines"))
         yield server
 
 

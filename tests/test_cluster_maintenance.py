@@ -171,8 +171,9 @@ def test_a_large_rewrite_is_handed_to_the_cluster(own_lake, delegating, engine, 
             [result] = client.rows(call("rewrite_data_files", f"{namespace}.{case}", arguments))
             assert result[:2] == (5, len(data_files(table))) == (5, 1), case
             assert read_back(table).equals(written), case
-            is_ours = table.current_snapshot().summary["icepilot.operation-id"] is not None
-            assert is_ours == (case not in handed_over), case
+            rewrites = [each.summary for each in table.snapshots() if each.summary.operation.value == "replace"]
+            assert any(each["icepilot.operation-id"] is None for each in rewrites) == (case in handed_over), case
+            assert list(table.refs()) == ["main"], case
             [operation] = operations(client, f"lake.{namespace}.{case}")
             assert (operation["files_before"], operation["files_after"]) == (5, 1), case
     by_device = own_lake.catalog.load_table(f"{namespace}.sort")
@@ -181,7 +182,7 @@ def test_a_large_rewrite_is_handed_to_the_cluster(own_lake, delegating, engine, 
     assert "icepilot.zorder" in own_lake.catalog.load_table(f"{namespace}.zorder").properties
 
 
-def test_a_clusters_rewrite_that_changed_rows_is_rolled_back(own_lake, clusters, delegating, name):
+def test_a_rewrite_by_spark_that_changed_rows_never_reaches_main(own_lake, clusters, delegating, name):
     rows = events.generate(600)
     table = own_lake.write(name, rows, files=5, properties={"write.parquet.compression-codec": "uncompressed"})
     before, old = table.current_snapshot().snapshot_id, set(map(local_path, data_files(table)))
@@ -196,5 +197,6 @@ def test_a_clusters_rewrite_that_changed_rows_is_rolled_back(own_lake, clusters,
             "SELECT status, escalation FROM icepilot.operations WHERE error IS NOT NULL"
         )
     assert (status, escalation is not None) == ("failed", True)
-    assert table.refresh().current_snapshot().snapshot_id == before
+    assert (table.refresh().history()[-1].snapshot_id, len(table.history())) == (before, 5)
+    assert list(table.refs()) == ["main"]
     assert read_back(table).equals(rows)

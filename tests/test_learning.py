@@ -149,7 +149,7 @@ def test_what_is_learned_survives_a_restart_and_decides_the_engine(lake, table, 
         assert client.observe(sql)[1]["engine"] == "b"
 
 
-@pytest.mark.parametrize("version", [1, 2, 3])
+@pytest.mark.parametrize("version", [1, 2, 3, 4])
 def test_a_store_of_an_older_version_opens_whole(lake, table, tmp_path, version):
     sql = f"SELECT max(id) FROM {table} WHERE account > 7"
     with serve(tmp_path, lake.config()) as server, server.client() as client:

@@ -1,5 +1,6 @@
 """Tables in need of maintenance, and the policies and commands that give it."""
 
+import datetime as dt
 import json
 import os
 import shutil
@@ -11,13 +12,14 @@ from pyiceberg.schema import Schema
 from pyiceberg.transforms import IdentityTransform
 from pyiceberg.types import LongType, NestedField
 
+from .harness.layout import operations
 from .harness.process import run
 from .harness.spec_table import SpecTable
 from .harness.wait import wait_for
 
 SCHEMA = Schema(NestedField(1, "id", LongType()), NestedField(2, "part", LongType()))
 BY_PART = PartitionSpec(PartitionField(2, 1000, IdentityTransform(), "part"))
-ACT = "act_and_report"
+ACT, ASK = "act_and_report", "act_with_approval"
 MINUTE, HOUR, DAY = 60, 3600, 86400
 
 
@@ -92,3 +94,44 @@ def maintain(folder, *arguments):
     result = run(folder, "maintain", *arguments)
     assert result.returncode == 0, result.stdout + result.stderr
     return result.stdout
+
+
+def neglected(lake, name, **options):
+    """It has five small files, two snapshots to expire and an orphan."""
+    table = add_history(fragmented(lake, name, **options), 3, seconds_ago=6 * DAY)
+    add_orphan(table)
+    return table
+
+
+def done_to(table):
+    """Which of a neglected table's needs have been met, by its files."""
+    metadata = table.metadata()
+    met = {
+        "expire": len(metadata["snapshots"]) < 3,
+        "orphans": not list(path_of(metadata["location"]).glob("data/orphan-*")),
+        "compact": len(table.files()) == 1,
+    }
+    return {kind for kind, is_met in met.items() if is_met}
+
+
+def kinds(client, table, status="succeeded"):
+    return [operation["kind"] for operation in operations(client, f"lake.{table.name}", status)]
+
+
+def wait_for_kinds(client, table, *wanted, status="succeeded"):
+    wait_for(f"{wanted} of {table.name}", lambda: set(wanted) <= set(kinds(client, table, status)))
+
+
+def stored(location):
+    return {path for path in path_of(location).rglob("*") if path.is_file()}
+
+
+def pending(client, table):
+    """The ids of the approvals that a table's intents wait for, by kind."""
+    waiting = "icepilot.intents i JOIN icepilot.approvals a ON a.id = i.approval_id AND a.status = 'pending'"
+    return dict(client.rows(f"SELECT i.kind, a.id FROM {waiting} WHERE i.table_name = 'lake.{table.name}'"))
+
+
+def window(opens_in_hours, closes_in_hours):
+    now = dt.datetime.now(dt.timezone.utc)
+    return "-".join(f"{now + dt.timedelta(hours=hours):%H:%M}" for hours in (opens_in_hours, closes_in_hours))

@@ -35,6 +35,10 @@ impl Table {
         DateTime::from_timestamp_millis(changes.map(|snapshot| snapshot.timestamp_ms()).max()?)
     }
 
+    pub fn snapshot_age(&self) -> Option<Duration> {
+        (Utc::now() - DateTime::from_timestamp_millis(self.snapshot()?.timestamp_ms())?).to_std().ok()
+    }
+
     /// One of a few names, so that it can label a metric.
     pub fn last_writer(&self) -> &'static str {
         self.snapshot().map_or("unknown", |snapshot| writer(snapshot))

@@ -27,5 +27,5 @@ pub use planner::{Arrangement, Plan, RewriteGroup};
 pub use policy::{Autonomy, Policies, Policy, Resources, Setup, Window};
 pub use procedures::{Answer, Procedures, Request, RewriteRequest, Strategy, describe_bytes};
 pub use rewrite::{Rewritten, rewrite};
-pub use runner::Control;
+pub use runner::{Control, Places, urgency_of};
 pub use survey::{Bounds, Survey, Surveyor};

@@ -18,6 +18,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("migrations/2_lessons.sql"),
     include_str!("migrations/3_guardrails.sql"),
     include_str!("migrations/4_maintenance.sql"),
+    include_str!("migrations/5_statements.sql"),
 ];
 
 #[derive(Clone, Debug)]
@@ -152,6 +153,21 @@ mod tests {
         let store = Store::open(&path, AuditKey::new(b"key")).await.unwrap();
         let proposal = store.abandoned_operations(Utc::now()).await.unwrap().remove(0).proposal;
         assert_eq!((proposal.table, proposal.before.rows), (["lake", "a.b", "t"].map(String::from), 4));
+    }
+
+    #[tokio::test]
+    async fn intents_of_an_earlier_version_are_kept_and_still_merge() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("store.db");
+        let old = SqlitePool::connect_with(SqliteConnectOptions::new().filename(&path).create_if_missing(true));
+        let row =
+            r#"INSERT INTO intents VALUES (7, 'a.b.c', '["a","b","c"]', 'compact', 2, 1.5, NULL, 1, 2, 3, 4, 0);"#;
+        let script = format!("{} {row} PRAGMA user_version = 4;", MIGRATIONS[..4].concat());
+        old.await.unwrap().execute(script.as_str()).await.unwrap();
+        let store = Store::open(&path, AuditKey::new(b"key")).await.unwrap();
+        let intent = store.intents().await.unwrap().remove(0);
+        assert_eq!((intent.wish.priority, intent.attempts, intent.approval_id), (2, 3, Some(4)));
+        assert_eq!(store.enqueue(&intent.wish, Utc::now()).await.unwrap(), 7);
     }
 
     #[tokio::test]

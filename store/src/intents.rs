@@ -55,9 +55,10 @@ impl Store {
         Ok(ids.pop().ok_or(sqlx::Error::RowNotFound)?)
     }
 
-    /// In id order.
+    /// In id order, and without the [`Self::statements`].
     pub async fn intents(&self) -> Result<Vec<Intent>, StoreError> {
-        Ok(sqlx::query("SELECT * FROM intents ORDER BY id").try_map(intent).fetch_all(&self.pool).await?)
+        let query = sqlx::query("SELECT * FROM intents WHERE operation_id IS NULL ORDER BY id");
+        Ok(query.try_map(intent).fetch_all(&self.pool).await?)
     }
 
     /// Stores its time, attempts and approval, unless a person has asked for it since it was read.

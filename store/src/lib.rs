@@ -14,6 +14,7 @@ mod operations;
 mod queries;
 mod query_log;
 mod spending;
+mod statements;
 
 pub use approvals::{Approval, ApprovalRequest, ApprovalStatus, MAX_PENDING, Ruling, Undecidable};
 pub use audit::{AuditKey, AuditLog, AuditRecord, Break, Checkpoint, Event, EventKind};
@@ -25,3 +26,4 @@ pub use operations::{Layout, Operation, OperationKind, OperationStatus, Outcome,
 pub use queries::{FilterColumn, FilterKind, FilteredRead, Interval, QueryRecord, QueryStatus, TableRead};
 pub use query_log::{MAX_SQL_BYTES, QueryLog, cut};
 pub use spending::Spending;
+pub use statements::{Statement, StatementKind};

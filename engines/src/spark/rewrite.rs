@@ -7,7 +7,13 @@ use super::render::{identifier, quoted};
 
 impl Spark {
     /// For [`icepilot_router::Engine::native`].
-    pub fn rewrite_statement(&self, table: &TableName, order: &Order, takes_all: bool, target_bytes: u64) -> String {
+    pub fn rewrite_statement(
+        &self,
+        (table, branch): (&TableName, Option<&str>),
+        order: &Order,
+        takes_all: bool,
+        target_bytes: u64,
+    ) -> String {
         let TableName { catalog, namespace, table } = &self.endpoint.remote_name(table);
         let parts = [catalog.as_str()].into_iter().chain(namespace.split('.')).chain([table.as_str()]);
         let key = |SortKey { column, descending, nulls_first }: &SortKey| {
@@ -23,10 +29,11 @@ impl Spark {
             }
         };
         format!(
-            "CALL {}.system.rewrite_data_files(table => {}, {}options => \
+            "CALL {}.system.rewrite_data_files(table => {}, {}{}options => \
              map('rewrite-all', '{takes_all}', 'target-file-size-bytes', '{target_bytes}'))",
             identifier(catalog),
             quoted(&parts.map(identifier).collect::<Vec<_>>().join(".")),
+            branch.map(|branch| format!("branch => {}, ", quoted(branch))).unwrap_or_default(),
             order.map(|order| format!("strategy => 'sort', sort_order => {}, ", quoted(&order))).unwrap_or_default(),
         )
     }

@@ -1,16 +1,29 @@
-//! Commits that add no snapshot: they expire some, move `main` back, attach statistics or declare an order.
+//! Commits that add no snapshot: they expire some, set refs, attach statistics or declare an order.
 
 use std::collections::HashSet;
+use std::time::Duration;
 
-use iceberg::spec::{MAIN_BRANCH, StatisticsFile};
+use iceberg::spec::{MAIN_BRANCH, SnapshotReference, SnapshotRetention, StatisticsFile};
 use iceberg::{TableRequirement, TableUpdate};
 
 use crate::{Chooser, Commit, Conflict, Lake, LakeError, Order, Outcome, Table, TableCommit, Urgency};
 
 #[derive(Clone, Debug)]
 pub enum Amendment {
-    Expire { snapshots: HashSet<i64>, refs: Vec<String> },
-    RollBack { to: i64 },
+    Expire {
+        snapshots: HashSet<i64>,
+        refs: Vec<String>,
+    },
+    RollBack {
+        to: i64,
+    },
+    /// Expiry drops it once its latest snapshot is older than `max_age`.
+    Branch {
+        name: String,
+        at: i64,
+        max_age: Duration,
+    },
+    DropBranch(String),
     Statistics(StatisticsFile),
     Declare(Order, Chooser),
 }
@@ -52,6 +65,12 @@ impl Amendment {
                 (base.refs().keys().map(|name| unmoved(name)).collect(), refs.chain([snapshots]).collect())
             }
             Self::RollBack { to } => (vec![unmoved(MAIN_BRANCH)], vec![base.move_main_to(*to)]),
+            Self::Branch { name, at, max_age } => {
+                let retention = SnapshotRetention::branch(None, None, max_age.as_millis().try_into().ok());
+                let reference = SnapshotReference::new(*at, retention);
+                (vec![unmoved(name)], vec![TableUpdate::SetSnapshotRef { ref_name: name.clone(), reference }])
+            }
+            Self::DropBranch(name) => (Vec::new(), vec![TableUpdate::RemoveSnapshotRef { ref_name: name.clone() }]),
             Self::Statistics(file) => (Vec::new(), vec![TableUpdate::SetStatistics { statistics: file.clone() }]),
             Self::Declare(order, by) => base.declare(order, *by, base).map(|it| (it.requirements, it.updates))?,
         };
@@ -66,6 +85,8 @@ impl Amendment {
                     && refs.iter().all(|name| !latest.refs().contains_key(name))
             }
             Self::RollBack { to } => latest.snapshot_id() == Some(*to),
+            Self::Branch { name, .. } => latest.refs().contains_key(name),
+            Self::DropBranch(name) => !latest.refs().contains_key(name),
             Self::Statistics(file) => latest.metadata.statistics_iter().any(|it| it == file),
             Self::Declare(order, _) => latest.order() == *order,
         }

@@ -1,4 +1,4 @@
-//! The loop asks a person as a statement would, and the approval covers one run of one operation on one table.
+//! The loop asks a person as a statement would, and the approval covers one operation on one table.
 
 use std::time::Duration;
 
@@ -48,6 +48,14 @@ impl Healer {
         plan: impl Future<Output = Planned>,
     ) -> Result<Consent, MaintenanceError> {
         let (store, now, kind) = (&self.runner.store, Utc::now(), intent.wish.kind);
+        // An attempt that had to give way has not used it up.
+        if let Some(id) = intent.approval_id
+            && let Some(earlier) = store.approval(id, now).await?
+            && earlier.status == ApprovalStatus::Used
+            && now < earlier.expires_at
+        {
+            return Ok(Consent::Given);
+        }
         let Some(proposal) = plan.await?.map(|job| job.proposal()) else { return Ok(Consent::Needless) };
         let request = ApprovalRequest {
             user_name: REQUESTER.into(),

@@ -7,7 +7,7 @@ use std::time::Duration;
 use chrono::{DateTime, Utc};
 use futures::FutureExt;
 use icepilot_lake::{Health, LakeError, Sizing, Table, TableName, Urgency};
-use icepilot_store::{Intent, OperationKind};
+use icepilot_store::{Intent, OperationKind, StatementKind};
 use tokio_util::sync::CancellationToken;
 
 use super::Healer;
@@ -25,6 +25,8 @@ const OVERDUE: Duration = Duration::from_secs(600);
 const LONGEST_QUIET: Duration = Duration::from_secs(300);
 /// How many quiet periods a writer that never pauses gets.
 const QUIET_PERIODS: u32 = 10;
+/// After so many setbacks a rewrite is left to finish, or a stream of erasures would starve it.
+const MAX_PREEMPTIONS: u32 = 3;
 
 /// What becomes of an intent.
 enum Fate {
@@ -46,7 +48,19 @@ impl Healer {
         due.retain(|intent| chosen(intent) && intent.not_before <= now && self.is_in_window(intent, now));
         let Some(mut intent) = most_pressing(self.without_pending_approvals(due).await?, now) else { return Ok(false) };
         // Not even a panic over one table's files ends the loop.
-        let fate = AssertUnwindSafe(self.pursue(&mut intent, stop)).catch_unwind().await;
+        let (own_stop, may_be_preempted) =
+            (stop.child_token(), is_optional(&intent) && intent.attempts < MAX_PREEMPTIONS);
+        let preempt = async {
+            if may_be_preempted {
+                self.erasure_due().await;
+                own_stop.cancel();
+            }
+            std::future::pending().await
+        };
+        let fate = tokio::select! {
+            fate = AssertUnwindSafe(self.pursue(&mut intent, &own_stop)).catch_unwind() => fate,
+            never = preempt => never,
+        };
         match fate.unwrap_or(Fate::SetBack(LONGEST_QUIET)) {
             // It stays as it is, for the next start.
             _ if stop.is_cancelled() => {}
@@ -54,7 +68,7 @@ impl Healer {
             Fate::Waits(wait) => store.postpone_intent(&intent.postponed(Utc::now() + wait)).await?,
             Fate::SetBack(first_wait) => {
                 let wait = backoff(first_wait, intent.attempts).mul_f64(rand::random_range(0.5..=1.0));
-                (intent.attempts, intent.approval_id) = (intent.attempts.saturating_add(1), None);
+                intent.attempts = intent.attempts.saturating_add(1);
                 store.postpone_intent(&intent.postponed(Utc::now() + wait)).await?;
             }
         }
@@ -71,6 +85,25 @@ impl Healer {
             }
             shutdown.run_until_cancelled(tokio::time::timeout(LOOK_EVERY, enqueued.changed())).await;
         }
+    }
+
+    /// Completes when an erasure could run.
+    async fn erasure_due(&self) {
+        let is_due = |it: &Intent| it.wish.priority == Urgency::Erasure as u8 && it.not_before <= Utc::now();
+        loop {
+            tokio::time::sleep(LOOK_EVERY).await;
+            let due = self.runner.store.intents().await.unwrap_or_default().into_iter().filter(is_due).collect();
+            if self.without_pending_approvals(due).await.is_ok_and(|ready| !ready.is_empty()) {
+                return;
+            }
+        }
+    }
+
+    /// Whether a statement has removed or is to remove rows of the table, and has not yet committed.
+    async fn has_editor(&self, intent: &Intent) -> Result<bool, MaintenanceError> {
+        use StatementKind::{Delete, Merge, Update};
+        let statements = self.runner.store.statements().await?;
+        Ok(statements.iter().any(|(_, it)| it.table == intent.wish.table && matches!(it.kind, Update | Merge | Delete)))
     }
 
     fn is_in_window(&self, intent: &Intent, now: DateTime<Utc>) -> bool {
@@ -104,7 +137,7 @@ impl Healer {
         let occasion = if is_requested { Occasion::Request } else { Occasion::Run(intent.attempts) };
         let plan = |table| async move { Needs::of(&self.runner, table, occasion).await?.job(kind).await }.boxed();
         let rewrites = matches!(kind, OperationKind::Compact | OperationKind::PositionDeletes);
-        if rewrites && !is_requested && is_being_edited(&table, policy, intent) {
+        if rewrites && !is_requested && is_being_edited(&table, policy, intent, self.has_editor(intent).await?) {
             return Ok(Fate::Waits((policy.check_every.min(LONGEST_QUIET) / 4).max(LOOK_EVERY)));
         }
         match policy.autonomy(kind) {
@@ -121,7 +154,14 @@ impl Healer {
         }
         let resources = async { Some(rewrites.then(|| self.rewriting.lock())?.await) };
         let _resources = control.stop.run_until_cancelled(resources).await;
-        Ok(match self.runner.attempt(errand, plan).await? {
+        let attempt = self.runner.attempt(errand, plan).await?;
+        if let Attempt::Recorded(Err(error)) = &attempt
+            && !matches!(error, MaintenanceError::Conflict(_) | MaintenanceError::Interrupted)
+        {
+            // Whoever approved it should hear of the failure before it is tried again.
+            intent.approval_id = None;
+        }
+        Ok(match attempt {
             Attempt::Needless | Attempt::Recorded(Ok(_)) => Fate::Settled,
             Attempt::Blocked => Fate::Waits(LOOK_EVERY),
             Attempt::Recorded(Err(MaintenanceError::Conflict(_)))
@@ -129,6 +169,7 @@ impl Healer {
             {
                 Fate::SetBack(Duration::ZERO)
             }
+            Attempt::Recorded(Err(MaintenanceError::Interrupted)) => Fate::SetBack(Duration::ZERO),
             Attempt::Recorded(Err(_)) if is_requested => Fate::Settled,
             Attempt::Recorded(Err(_)) => Fate::SetBack(policy.check_every.saturating_mul(2)),
         })
@@ -163,12 +204,14 @@ pub(super) fn table_of(intent: &Intent) -> TableName {
 
 /// One change of rows is often followed by the next. That fails if its files are rewritten while it runs, and engines
 /// such as Spark don't try it again.
-fn is_being_edited(table: &Table, policy: Policy, intent: &Intent) -> bool {
+fn is_being_edited(table: &Table, policy: Policy, intent: &Intent, has_editor: bool) -> bool {
     let (quiet, now) = (policy.check_every.min(LONGEST_QUIET), Utc::now());
     let is_critical = || {
         let health = Health::of(table, Sizing::of(table, policy.target_file_bytes));
         health.excess_files.max(health.excess_delete_files) >= CRITICAL_FILES
     };
     let age = table.rows_changed_at().and_then(|changed_at| (now - changed_at).abs().to_std().ok());
-    age.is_some_and(|age| age < quiet) && now < intent.queued_at + QUIET_PERIODS * quiet && !is_critical()
+    (has_editor || age.is_some_and(|age| age < quiet))
+        && now < intent.queued_at + QUIET_PERIODS * quiet
+        && !is_critical()
 }

@@ -1,19 +1,30 @@
-//! A rewrite that a cluster does and commits, and that is verified here afterwards.
+//! A rewrite that a cluster does, and that is verified here.
+//!
+//! An engine that can rewrite a branch is given one, and `main` gets the new files only once they are verified. Any other
+//! commits to `main` by itself, so its rewrite can only be verified afterwards, and rolled back.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
-use icepilot_lake::{Amendment, Chooser, LakeError, LiveFile, Order, TableName};
+use icepilot_lake::{Amendment, AsOf, Change, Chooser, LakeError, LiveFile, Order, TableName};
 use icepilot_store::OperationKind;
 
 use crate::rewrite::{compare, files_only_in};
 use crate::runner::Run;
 use crate::{Control, MaintenanceError, Plan, RewriteResult, Setup, planner};
 
+/// For a branch that could not be dropped, to which nobody will come back.
+const BRANCH_LASTS: Duration = Duration::from_secs(7 * 86_400);
+
+type Rewritten = (RewriteResult, Vec<Arc<LiveFile>>);
+
 #[async_trait]
 pub trait Remote: Send + Sync {
     /// Whether it follows an order, and can be told to take every file.
     fn can_sort(&self) -> bool;
+
+    fn can_rewrite_branches(&self) -> bool;
 
     /// Returns after the engine's last commit, or with its error. Dropping the future cancels it.
     async fn rewrite(&self, request: &RemoteRewrite) -> Result<(), String>;
@@ -22,6 +33,8 @@ pub trait Remote: Send + Sync {
 #[derive(Clone, Debug)]
 pub struct RemoteRewrite {
     pub table: TableName,
+    /// `None` for `main`.
+    pub branch: Option<String>,
     pub order: Order,
     /// Otherwise those that the engine finds too small or too large.
     pub takes_every_file: bool,
@@ -37,6 +50,7 @@ impl<'a> Delegation<'a> {
         let is_most = 2 * bytes >= planner::bytes(plan.table.data_files());
         let request = RemoteRewrite {
             table: plan.table.name().clone(),
+            branch: None,
             order: if remote.can_sort() { plan.arrangement.order.clone() } else { Order::Arrival },
             takes_every_file: is_sort || bytes == planner::bytes(plan.table.data_files()),
             target_bytes: plan.target_bytes,
@@ -45,11 +59,62 @@ impl<'a> Delegation<'a> {
     }
 }
 
+pub(crate) fn branch_of(operation_id: &str) -> String {
+    format!("icepilot_{operation_id}")
+}
+
 pub(super) async fn rewrite(
     run: &Run<'_>,
     plan: &Plan,
     Delegation(remote, request): Delegation<'_>,
-) -> Result<(RewriteResult, Vec<Arc<LiveFile>>), MaintenanceError> {
+) -> Result<Rewritten, MaintenanceError> {
+    let (true, Some(id), Some(at)) =
+        (remote.can_rewrite_branches(), &run.control.operation_id, plan.table.snapshot_id())
+    else {
+        return on_main(run, plan, remote, request).await;
+    };
+    let name = branch_of(id);
+    let outcome = async {
+        // Its age is that of its snapshot, which is as old as the table's last commit.
+        let max_age = BRANCH_LASTS + plan.table.snapshot_age().unwrap_or_default();
+        run.amend(&plan.table, &Amendment::Branch { name: name.clone(), at, max_age }).await?;
+        on_branch(run, plan, remote, RemoteRewrite { branch: Some(name.clone()), ..request }).await
+    };
+    let outcome = outcome.await;
+    // Files that `main` did not take go when the branch's snapshots expire.
+    run.runner.lake.amend(&plan.table, &Amendment::DropBranch(name)).await;
+    outcome
+}
+
+async fn on_branch(
+    run: &Run<'_>,
+    plan: &Plan,
+    remote: &dyn Remote,
+    request: RemoteRewrite,
+) -> Result<Rewritten, MaintenanceError> {
+    run.control.unless_stopped(async { remote.rewrite(&request).await.map_err(MaintenanceError::Remote) }).await?;
+    let (base, head) = (&plan.table, AsOf::Ref(request.branch.unwrap_or_default()));
+    let branch = run.runner.latest(base.name()).await?.at(&head).await?;
+    let (removed, added) = (files_only_in(base, &branch), files_only_in(&branch, base));
+    let mut result = RewriteResult::default();
+    if !removed.is_empty() || !added.is_empty() {
+        let files = added.iter().map(|file| (file.partition(), file.data.clone())).collect();
+        let target = base.writing(run.control.writing());
+        let change = Change::rewrite(&target, removed.clone(), files, (request.order, plan.arrangement.chooser));
+        let preview = change.preview();
+        result.add(&removed, added.len(), base.delete_files().len() - preview.delete_files().len());
+        compare(&[base.clone(), preview], &run.runner.setup.resources, run.control).await?;
+        run.commit_or_keep(&change).await?;
+    }
+    Ok((result, added))
+}
+
+async fn on_main(
+    run: &Run<'_>,
+    plan: &Plan,
+    remote: &dyn Remote,
+    request: RemoteRewrite,
+) -> Result<Rewritten, MaintenanceError> {
     run.begin_commit().await?;
     let Some(ending) = run.control.stop.run_until_cancelled(remote.rewrite(&request)).await else {
         return Err(MaintenanceError::CommitUnknown(LakeError::Invalid("the engine was told to stop".into())));

@@ -2,6 +2,7 @@
 
 mod control;
 mod lease;
+mod place;
 mod recovery;
 mod run;
 
@@ -20,6 +21,7 @@ use crate::{MaintenanceError, Policy, Report, Setup, Surveyor};
 pub use control::Control;
 use lease::Lease;
 pub(crate) use lease::{Scopes, partitions_of};
+pub use place::{Places, urgency_of};
 pub(crate) use run::Run;
 
 /// What the healer and the procedures share.
@@ -30,6 +32,8 @@ pub(crate) struct Runner {
     pub surveyor: Surveyor,
     /// Held by statements that change rows.
     pub editing: Turns,
+    /// The ids of the statements that the server before this one left in the queue.
+    pub abandoned: Vec<i64>,
 }
 
 pub(crate) struct Errand<'a> {

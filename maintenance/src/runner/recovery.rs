@@ -1,8 +1,8 @@
-//! Tidying up after operations whose process died.
+//! Tidying up after operations and statements whose process died.
 
 use chrono::Utc;
-use icepilot_lake::{LakeError, Table, TableName};
-use icepilot_store::{Operation, OperationKind, OperationStatus, Outcome};
+use icepilot_lake::{Amendment, LakeError, Table, TableName};
+use icepilot_store::{Operation, OperationKind, OperationStatus, Outcome, Statement};
 
 use super::{Run, Runner};
 use crate::{Control, MaintenanceError, jobs};
@@ -19,6 +19,25 @@ impl Runner {
             let status: &str = outcome.status.into();
             tracing::warn!(table = operation.table_name(), "operation {} was cut short, and is {status}", operation.id);
             self.store.finish_operation(operation.id, &outcome, Utc::now()).await?;
+        }
+        let statements = if self.abandoned.is_empty() { Vec::new() } else { self.store.statements().await? };
+        for (id, statement) in statements.into_iter().filter(|(id, _)| self.abandoned.contains(id)) {
+            match self.delete_files_of(&statement).await {
+                Err(MaintenanceError::Lake(LakeError::Catalog { .. } | LakeError::Storage { .. })) => {}
+                // Whatever else stays behind is an orphan.
+                _ => self.store.end_statements(&[id]).await?,
+            }
+        }
+        Ok(())
+    }
+
+    async fn delete_files_of(&self, statement: &Statement) -> Result<(), MaintenanceError> {
+        if !statement.is_committing {
+            let [catalog, namespace, name] = &statement.table;
+            let table = self.latest(&TableName::new(catalog, namespace, name)).await?;
+            for location in self.leftovers(&table, &statement.operation_id).await? {
+                table.storage().delete(&location).await?;
+            }
         }
         Ok(())
     }
@@ -41,6 +60,10 @@ impl Runner {
                 // A commit that was on its way may yet arrive.
                 if !operation.is_committing {
                     run.delete(&table, self.leftovers(&table, id).await?).await?;
+                }
+                let branch = jobs::branch_of(id);
+                if table.refs().contains_key(&branch) {
+                    self.lake.amend(&table, &Amendment::DropBranch(branch)).await;
                 }
                 table.has_commit_of(id)
             }

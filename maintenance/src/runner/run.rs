@@ -32,13 +32,18 @@ impl<'a> Run<'a> {
 
     /// Deletes the change's files unless they are live, or may be.
     pub async fn commit(&self, change: Change) -> Result<(), MaintenanceError> {
-        let turn = self.runner.editing.wait_for(change.base().name(), Urgency::Optimization);
-        let _turn = self.control.stop.run_until_cancelled(tokio::time::timeout(PATIENCE, turn)).await;
-        let outcome = self.fenced(change.base(), self.runner.lake.commit(std::slice::from_ref(&change))).await;
+        let outcome = self.commit_or_keep(&change).await;
         if outcome.as_ref().is_err_and(|error| !matches!(error, MaintenanceError::CommitUnknown(_))) {
             change.discard().await;
         }
         outcome
+    }
+
+    /// For files that another snapshot has too.
+    pub async fn commit_or_keep(&self, change: &Change) -> Result<(), MaintenanceError> {
+        let turn = self.runner.editing.wait_for(change.base().name(), Urgency::Optimization);
+        let _turn = self.control.stop.run_until_cancelled(tokio::time::timeout(PATIENCE, turn)).await;
+        self.fenced(change.base(), self.runner.lake.commit(std::slice::from_ref(change))).await
     }
 
     pub async fn amend(&self, base: &Table, amendment: &Amendment) -> Result<(), MaintenanceError> {

@@ -113,6 +113,10 @@ impl Remote for Engine {
         false
     }
 
+    fn can_rewrite_branches(&self) -> bool {
+        false
+    }
+
     async fn rewrite(&self, _: &RemoteRewrite) -> Result<(), String> {
         let (table, mut added) = (self.fixture.table().await, Vec::new());
         for rows in read(&table, table.data_files()).await {

@@ -36,6 +36,8 @@ pub(super) struct Docket {
     pub reads_session: AtomicBool,
     /// The tables that the audit chain says it changes, once it says so.
     pub audited: Mutex<Option<Vec<String>>>,
+    /// Once it is in the queue of intents. The names of its files have it.
+    pub operation_id: OnceLock<String>,
     pub disclosure: OnceLock<Arc<Disclosure>>,
 }
 

@@ -27,15 +27,24 @@ impl Remote for On<Spark> {
         true
     }
 
+    fn can_rewrite_branches(&self) -> bool {
+        true
+    }
+
     async fn rewrite(&self, request: &RemoteRewrite) -> Result<(), String> {
-        let RemoteRewrite { table, order, takes_every_file, target_bytes } = request;
-        execute(&self.0, &self.0.rewrite_statement(table, order, *takes_every_file, *target_bytes)).await
+        let RemoteRewrite { table, branch, order, takes_every_file, target_bytes } = request;
+        execute(&self.0, &self.0.rewrite_statement((table, branch.as_deref()), order, *takes_every_file, *target_bytes))
+            .await
     }
 }
 
 #[async_trait]
 impl Remote for On<Trino> {
     fn can_sort(&self) -> bool {
+        false
+    }
+
+    fn can_rewrite_branches(&self) -> bool {
         false
     }
 

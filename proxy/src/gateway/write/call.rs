@@ -6,6 +6,7 @@ use icepilot_lake::{Regrouping, Retention};
 use icepilot_maintenance::{MaintenanceError, MismatchMode, OrphanRequest, Request as Task, RewriteRequest};
 use icepilot_protocols::Reply;
 use icepilot_sql::{BoundCall, Parameters, Procedure, Query, Routine, bind_call, from_datafusion, from_lake};
+use icepilot_store::StatementKind;
 use icepilot_types::{QueryError, SqlState};
 
 use super::call_results;
@@ -40,7 +41,10 @@ impl Request {
             planned.unwrap_or(Err(MaintenanceError::Interrupted))
         } else {
             self.clear("CALL", &acts).await?;
-            procedures.call(&table, task, user, &self.docket.cancel).await
+            let places = self.enqueue(StatementKind::Call, std::slice::from_ref(&call.table)).await?;
+            let answer = procedures.call(&table, task, user, &self.docket.cancel).await;
+            places.leave().await;
+            answer
         };
         let answer = answer.map_err(failure)?;
         answer.notices.into_iter().for_each(|notice| self.docket.trace.tell(SqlState::Warning.error(notice)));

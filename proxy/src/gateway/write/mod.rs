@@ -6,6 +6,7 @@ mod call;
 mod call_results;
 mod create;
 mod define;
+mod queue;
 mod rows;
 mod staged;
 mod temporary;
@@ -13,7 +14,8 @@ mod views;
 
 use std::future::pending;
 
-use icepilot_lake::{Change, Command, Urgency, back_off};
+use icepilot_lake::{Change, Command, back_off};
+use icepilot_maintenance::urgency_of;
 use icepilot_protocols::{Reply, Rows};
 use icepilot_router::Mode;
 use icepilot_sql::{CreateTable, Ddl, Decide, Write};
@@ -89,12 +91,13 @@ impl Job {
 
     /// The end of a transaction block.
     pub async fn commit(self, mut staged: Staged, merged: Vec<Change>) -> Result<Written, QueryError> {
-        let temporaries = staged.take_temporaries();
+        let (temporaries, places) = (staged.take_temporaries(), staged.take_places());
         let commit = async {
             self.request.record_change("COMMIT", names(&merged)).await?;
-            staged.commit_as(&merged, &self.request.shared.lake).await
+            staged.commit_as(&merged, &places, &self.request.shared.lake).await
         };
         let outcome = commit.await.map_err(|error| self.request.warden().conceal(error));
+        places.leave().await;
         self.recorder.finish(outcome.as_ref().err());
         outcome.map(|()| {
             (Reply::Done("COMMIT"), temporaries.into_iter().fold(Staged::default(), Staged::with_temporaries))
@@ -110,6 +113,7 @@ impl Job {
     async fn change(&mut self, write: &Write, mut copied: Option<Rows>) -> Result<Written, QueryError> {
         let Self { request, recorder, in_block } = self;
         let waits = request.identity.group.guards.set.has_approval_rules();
+        let places = interruptible(request, request.enqueue_write(write)).await?;
         let _turn = match write {
             Write::Rows { command, table, query } if *command != Command::Insert && !*in_block => {
                 let wait = async {
@@ -117,7 +121,7 @@ impl Job {
                     if waits {
                         request.admit((write.command(), &[]), query, recorder).await?;
                     }
-                    let urgency = if *command == Command::Delete { Urgency::Erasure } else { Urgency::Ingestion };
+                    let urgency = urgency_of(queue::kind_of(*command));
                     Ok(request.shared.procedures.editing().wait_for(request.target(table).await?.name(), urgency).await)
                 };
                 Some(interruptible(request, wait).await?)
@@ -127,7 +131,7 @@ impl Job {
             _ => None,
         };
         let mut runs = 0;
-        loop {
+        let outcome = loop {
             if !*in_block {
                 request.view = View::of(request.view.temporaries.clone());
             }
@@ -138,16 +142,18 @@ impl Job {
                 request.record_change(&format!("{}{pending}", write.command()), names(&changes)).await?;
             }
             if *in_block {
-                return Ok((reply, staged));
+                return Ok((reply, staged.with_places(places)));
             }
             runs += 1;
             // The client won't send a COPY's rows twice.
             let may_rerun = runs < MAX_RUNS && !matches!(write, Write::Copy(_));
-            match staged.commit_as(&changes, &request.shared.lake).await {
+            match staged.commit_as(&changes, &places, &request.shared.lake).await {
                 Err(error) if error.state == SqlState::SerializationFailure && may_rerun => back_off(runs).await,
-                outcome => return outcome.map(|()| (reply, Staged::default())),
+                outcome => break outcome.map(|()| (reply, Staged::default())),
             }
-        }
+        };
+        places.leave().await;
+        outcome
     }
 }
 

@@ -8,7 +8,7 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use futures::{Stream, TryStreamExt, stream};
 use icepilot_access::Operation;
-use icepilot_lake::{Change, Command, Edit, FileLayout, LakeError, Table, TableName, write_edits};
+use icepilot_lake::{Change, Command, Edit, FileLayout, LakeError, Table, TableName, Writing, write_edits};
 use icepilot_protocols::{Reply, Rows};
 use icepilot_sql::{BoundCopy, CopyFrom, Name, Named, Query, Write, command_name, edits, from_lake};
 use icepilot_types::{QueryError, SqlState};
@@ -67,7 +67,8 @@ impl Request {
     /// It checks no permission: each kind of statement needs its own.
     pub(super) async fn writable(&self, name: &Name) -> Result<Arc<Table>, QueryError> {
         let table = self.target(name).await?;
-        self.check_one_catalog(table.name()).map(|()| table)
+        self.check_one_catalog(table.name())?;
+        Ok(table.writing(Writing { operation_id: self.docket.operation_id.get().cloned(), ..Writing::default() }))
     }
 
     async fn copy_target(&self, copy: &CopyFrom) -> Result<(Arc<Table>, BoundCopy), QueryError> {

@@ -1,9 +1,11 @@
 //! Changes whose files are written and not yet committed.
 
 use icepilot_lake::{Change, Commit, Conflict, Lake, LakeError};
+use icepilot_maintenance::Places;
 use icepilot_sql::from_lake;
 use icepilot_types::{QueryError, SqlState};
 
+use super::queue::unqueued;
 use crate::gateway::temporary::Temporaries;
 
 #[derive(Default)]
@@ -12,11 +14,21 @@ pub struct Staged {
     changes: Vec<Change>,
     /// The session's temporary tables, if they have changed.
     temporaries: Option<Temporaries>,
+    places: Places,
 }
 
 impl Staged {
     pub fn of(changes: Vec<Change>) -> Self {
-        Self { changes, temporaries: None }
+        Self { changes, temporaries: None, places: Places::default() }
+    }
+
+    pub fn with_places(mut self, places: Places) -> Self {
+        self.places = places;
+        self
+    }
+
+    pub fn take_places(&mut self) -> Places {
+        std::mem::take(&mut self.places)
     }
 
     pub fn with_temporaries(mut self, temporaries: Temporaries) -> Self {
@@ -34,6 +46,7 @@ impl Staged {
 
     pub fn append(&mut self, mut later: Self) {
         self.changes.append(&mut later.changes);
+        self.places.append(later.take_places());
     }
 
     pub fn truncate(&mut self, count: usize) {
@@ -41,7 +54,10 @@ impl Staged {
     }
 
     /// Commits `merged`, which has the same files in one change for each table. Not safe to cancel.
-    pub async fn commit_as(mut self, merged: &[Change], lake: &Lake) -> Result<(), QueryError> {
+    pub async fn commit_as(mut self, merged: &[Change], places: &Places, lake: &Lake) -> Result<(), QueryError> {
+        if !places.begin_commit().await.map_err(unqueued)? {
+            return Err(unqueued("another server has taken it for abandoned"));
+        }
         // From here on the files may be live, whatever becomes of this task.
         let changes = std::mem::take(&mut self.changes);
         match lake.commit(merged).await {

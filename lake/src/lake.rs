@@ -10,6 +10,7 @@ use moka::future::Cache;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
+use crate::scan::ColumnCache;
 use crate::{Caches, Catalog, LakeError, Outcome, Table, TableCommit, TableName, Turns, Version};
 
 const TABLE_CACHE_BYTES: u64 = 256 << 20;
@@ -54,6 +55,17 @@ impl Lake {
             committed: Mutex::default(),
             on_commit: Notify::new(),
         }
+    }
+
+    /// Lets queries keep decoded columns in memory.
+    pub fn with_column_cache(mut self, bytes: Option<u64>) -> Self {
+        self.caches.columns = bytes.map(|bytes| Arc::new(ColumnCache::new(bytes)));
+        self
+    }
+
+    /// Frees the columns that nobody has read lately, and returns the bytes of the others.
+    pub fn tidy_column_cache(&self) -> u64 {
+        self.caches.columns.as_ref().map_or(0, |cache| cache.tidy())
     }
 
     pub fn catalogs(&self) -> impl Iterator<Item = &dyn Catalog> {

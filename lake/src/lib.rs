@@ -45,7 +45,7 @@ pub use name::TableName;
 pub use outline::{FieldId, Listing, Outline, TAG_PROPERTY};
 pub use reach::{FileKind, Neighbour, Reach};
 pub use retention::{Expiry, Retention};
-pub use scan::{BytesRead, IcebergProvider, Origin, Scan, Shape, Stored, Volume, Zone};
+pub use scan::{BytesRead, IcebergProvider, Origin, PlannedProvider, Scan, Shape, Stored, Volume, Zone};
 pub use schema::{Column, MetadataColumn};
 pub use storage::{
     Place, PropertyKind, S3Settings, Storage, StoredFile, check_location, is_s3, local_path, storage_property,

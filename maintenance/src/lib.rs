@@ -19,7 +19,7 @@ mod sample;
 mod survey;
 
 pub use advisor::Workload;
-pub use diagnosis::{Diagnosis, Dimension, Insight, Severity, Status};
+pub use diagnosis::{Diagnosis, Dimension, Examiner, Insight, Round, Severity, Status};
 pub use error::MaintenanceError;
 pub use healer::{Healer, SEQUENCE};
 pub use jobs::{MismatchMode, OrphanRequest, Remote, RemoteRewrite, Report, RewriteResult};

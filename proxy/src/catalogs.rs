@@ -17,7 +17,7 @@ pub async fn open(config: &Config) -> anyhow::Result<Arc<Lake>> {
         };
         catalogs.push((catalog, settings.refresh));
     }
-    Ok(Arc::new(Lake::new(catalogs)))
+    Ok(Arc::new(Lake::new(catalogs).with_column_cache(config.column_cache.map(|size| size.as_u64()))))
 }
 
 async fn open_sql(

@@ -2,8 +2,7 @@
 
 use futures::future::join_all;
 use icepilot_lake::{Health, Lake, LakeError, TableName};
-use icepilot_maintenance::{Diagnosis, Status};
-use icepilot_store::Store;
+use icepilot_maintenance::{Diagnosis, Round, Status};
 
 use crate::config::Config;
 
@@ -21,11 +20,11 @@ pub struct Checkup {
 }
 
 impl Checkup {
-    pub async fn of(config: &Config, lake: &Lake, store: Option<&Store>, name: TableName) -> Self {
+    pub async fn of(config: &Config, lake: &Lake, round: &Round<'_>, name: TableName) -> Self {
         match lake.table(&name).await {
             Ok(table) => Self {
                 name: name.to_string(),
-                diagnosis: Some(Diagnosis::of(&table, config.policy(&name), store).await),
+                diagnosis: Some(round.diagnose(&table, config.policy(&name)).await),
                 snapshot_id: table.snapshot_id(),
                 problem: table.check_readable().err(),
             },

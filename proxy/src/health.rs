@@ -4,7 +4,7 @@ use anyhow::{bail, ensure};
 use bytesize::ByteSize;
 use futures::{StreamExt, stream};
 use icepilot_lake::{Health, LakeError};
-use icepilot_maintenance::Insight;
+use icepilot_maintenance::{Examiner, Insight};
 use indicatif::HumanCount;
 
 use crate::checkup::{self, Checkup};
@@ -48,7 +48,9 @@ pub async fn run(config: &Config, only: Option<&str>) -> anyhow::Result<()> {
     }
     let lake = catalogs::open(&present).await?;
     let store = state::existing_store(config).await.ok();
-    let checkup = |name| Checkup::of(config, &lake, store.as_ref(), name);
+    let examiner = Examiner::default();
+    let round = examiner.round(store.as_ref()).await;
+    let checkup = |name| Checkup::of(config, &lake, &round, name);
     if let Some(name) = only {
         ensure!(lake.table_names(&name.catalog).await?.contains(&name), LakeError::NoSuchTable(name));
         let checkup = checkup(name).await;

@@ -107,6 +107,7 @@ impl Server {
 
         let (mut chores, watched) = (JoinSet::new(), gateway.clone());
         chores.spawn(async move { watched.logins().watch_keys().await });
+        chores.spawn(tidy_column_cache(lake.clone()));
         chores.spawn(webhook::announce(config.approvals.clone(), store));
         let shutdown = CancellationToken::new();
         let mut parts = JoinSet::new();
@@ -170,6 +171,15 @@ impl Server {
         self.log.flush().await;
         self.audit.flush().await;
         self.upkeep.flush().await;
+    }
+}
+
+/// The cache does nothing while no query runs, so an idle server would keep it full.
+async fn tidy_column_cache(lake: Arc<Lake>) {
+    metrics::describe_gauge!("icepilot_column_cache_bytes", "Decoded columns in memory");
+    loop {
+        metrics::gauge!("icepilot_column_cache_bytes").set(lake.tidy_column_cache() as f64);
+        tokio::time::sleep(Duration::from_secs(1)).await;
     }
 }
 

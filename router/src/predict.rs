@@ -7,7 +7,7 @@ use bytesize::ByteSize;
 use serde::Deserialize;
 
 use crate::learn::Topic;
-use crate::{Circuit, Estimate, Guarded, Lesson, Money, NamedEngine};
+use crate::{Circuit, Estimate, Guarded, Lesson, Money, NamedEngine, ScanEstimate};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -27,6 +27,8 @@ pub struct Profile {
     pub per_file_ms: f64,
     pub per_delete_file_ms: f64,
     pub per_mib_ms: f64,
+    /// What is left of the costs of files and bytes for a scan whose columns are in the lake's column cache.
+    pub cached_share: f64,
     /// These three are per million rows scanned, in a query with a join, an aggregate or a sort.
     pub join_ms: f64,
     pub aggregate_ms: f64,
@@ -67,9 +69,14 @@ impl Profile {
         let (read, shape) = (estimate.read(), estimate.shape);
         let rates = [(shape.joins, self.join_ms), (shape.aggregates, self.aggregate_ms), (shape.sorts, self.sort_ms)];
         let per_million_rows: f64 = rates.iter().filter(|(count, _)| *count > 0).map(|(_, rate)| rate).sum();
-        let work = self.per_file_ms * estimate.files() as f64
+        let reading_ms = |ScanEstimate { scan, row_groups, files, .. }: &ScanEstimate| {
+            let is_cached = self.cached_share < 1.0 && scan.is_likely_cached(*files);
+            let mib = row_groups.bytes as f64 / f64::from(1 << 20);
+            (self.per_file_ms * scan.files.len() as f64 + self.per_mib_ms * mib)
+                * if is_cached { self.cached_share } else { 1.0 }
+        };
+        let work = estimate.scans.iter().map(reading_ms).sum::<f64>()
             + self.per_delete_file_ms * estimate.delete_files() as f64
-            + self.per_mib_ms * read.bytes as f64 / f64::from(1 << 20)
             + per_million_rows * read.rows as f64 / 1e6;
         match objective {
             Objective::Latency => self.startup_ms + work * (1 + queue) as f64 / self.threads as f64,

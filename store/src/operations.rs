@@ -144,6 +144,13 @@ impl Store {
         Ok(query.bind(table_name).bind(since.timestamp_micros()).try_map(operation).fetch_all(&self.pool).await?)
     }
 
+    /// Those of all tables that wait for a person, in id order.
+    pub async fn escalated_operations(&self) -> Result<Vec<Operation>, StoreError> {
+        let query =
+            sqlx::query("SELECT * FROM operations INDEXED BY operations_escalated WHERE awaits_person ORDER BY id");
+        Ok(query.try_map(operation).fetch_all(&self.pool).await?)
+    }
+
     /// What the loop has set out to rewrite of a table's data, whatever came of it.
     pub async fn bytes_rewritten(&self, table_name: &str, since: DateTime<Utc>) -> Result<u64, StoreError> {
         let query = sqlx::query_scalar(

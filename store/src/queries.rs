@@ -1,15 +1,18 @@
 //! The record of each query, and the part of it that layout advice is drawn from.
 
+use std::collections::HashMap;
+
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
-use sqlx::Row;
 use sqlx::sqlite::SqliteRow;
+use sqlx::{QueryBuilder, Row};
 
 use crate::database::{integer, json, time, to_json, variant};
 use crate::{Store, StoreError};
 
 /// Rows are purged this many at a time, so that other writers get their turn.
 const PURGE_ROWS: u32 = 5_000;
+const ROWS_PER_INSERT: usize = 64;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct QueryRecord {
@@ -118,45 +121,64 @@ impl Store {
         Ok(query.bind(table_uuid).bind(limit).try_map(read).fetch_all(&self.pool).await?)
     }
 
+    /// The id of the latest query with a filtered read, by the table's UUID.
+    pub async fn latest_filtered_reads(&self) -> Result<HashMap<String, i64>, StoreError> {
+        // It jumps through the index from table to table, where grouping would walk all of it.
+        let query = sqlx::query_as(
+            "WITH RECURSIVE tables (uuid) AS (
+                 SELECT min(table_uuid) FROM filtered_reads UNION ALL
+                 SELECT (SELECT min(table_uuid) FROM filtered_reads WHERE table_uuid > uuid) FROM tables WHERE uuid NOT NULL)
+             SELECT uuid, (SELECT max(query_id) FROM filtered_reads WHERE table_uuid = uuid) FROM tables WHERE uuid NOT NULL",
+        );
+        Ok(query.fetch_all(&self.pool).await?.into_iter().collect())
+    }
+
     pub(crate) async fn insert_queries(&self, records: &[QueryRecord]) -> sqlx::Result<()> {
-        let mut transaction = self.begin_write().await?;
-        for record in records {
-            let inserted =
-                sqlx::query("INSERT INTO queries VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)")
-                    .bind(record.started_at.timestamp_micros())
-                    .bind(&record.user_name)
-                    .bind(&record.group_name)
-                    .bind(&record.protocol)
-                    .bind(&record.sql)
-                    .bind(&record.engine)
-                    .bind(&record.reason)
-                    .bind(<&str>::from(record.status))
-                    .bind(&record.sqlstate)
-                    .bind(&record.error)
-                    .bind(record.duration_ms)
-                    .bind(integer(record.rows))
-                    .bind(integer(record.files_scanned))
-                    .bind(integer(record.bytes_scanned))
-                    .bind(to_json(&record.scans)?)
-                    .bind(integer(record.cost))
-                    .bind(&record.warnings)
-                    .bind(record.approval_id)
-                    .execute(&mut *transaction)
-                    .await?;
-            for scan in &record.scans {
-                if record.status != QueryStatus::Ok || scan.filters.is_empty() {
-                    continue;
+        let (mut transaction, mut reads) = (self.begin_write().await?, Vec::new());
+        for records in portions(records) {
+            let scans = records.iter().map(|record| to_json(&record.scans)).collect::<Result<Vec<_>, _>>()?;
+            let mut insert = QueryBuilder::new("INSERT INTO queries ");
+            insert.push_values(records.iter().zip(scans), |mut row, (record, scans)| {
+                row.push("NULL")
+                    .push_bind(record.started_at.timestamp_micros())
+                    .push_bind(&record.user_name)
+                    .push_bind(&record.group_name)
+                    .push_bind(&record.protocol)
+                    .push_bind(&record.sql)
+                    .push_bind(&record.engine)
+                    .push_bind(&record.reason)
+                    .push_bind(<&str>::from(record.status))
+                    .push_bind(&record.sqlstate)
+                    .push_bind(&record.error)
+                    .push_bind(record.duration_ms)
+                    .push_bind(integer(record.rows))
+                    .push_bind(integer(record.files_scanned))
+                    .push_bind(integer(record.bytes_scanned))
+                    .push_bind(scans)
+                    .push_bind(integer(record.cost))
+                    .push_bind(&record.warnings)
+                    .push_bind(record.approval_id);
+            });
+            // Under the write lock, the rows of one statement get consecutive ids.
+            let first_id =
+                insert.build().execute(&mut *transaction).await?.last_insert_rowid() + 1 - records.len() as i64;
+            for (id, record) in (first_id..).zip(records).filter(|(_, record)| record.status == QueryStatus::Ok) {
+                for scan in record.scans.iter().filter(|scan| !scan.filters.is_empty()) {
+                    reads.push((id, record.started_at, scan, to_json(&scan.filters)?));
                 }
-                sqlx::query("INSERT INTO filtered_reads VALUES (?, ?, ?, ?, ?, ?)")
-                    .bind(inserted.last_insert_rowid())
-                    .bind(&scan.table_uuid)
-                    .bind(record.started_at.timestamp_micros())
-                    .bind(integer(scan.bytes))
-                    .bind(to_json(&scan.filters)?)
-                    .bind(integer(scan.rows))
-                    .execute(&mut *transaction)
-                    .await?;
             }
+        }
+        for reads in portions(&reads) {
+            let mut insert = QueryBuilder::new("INSERT INTO filtered_reads ");
+            insert.push_values(reads, |mut row, (id, started_at, scan, filters)| {
+                row.push_bind(id)
+                    .push_bind(&scan.table_uuid)
+                    .push_bind(started_at.timestamp_micros())
+                    .push_bind(integer(scan.bytes))
+                    .push_bind(filters)
+                    .push_bind(integer(scan.rows));
+            });
+            insert.build().execute(&mut *transaction).await?;
         }
         transaction.commit().await
     }
@@ -168,6 +190,11 @@ impl Store {
         let purged = purge.bind(cutoff.timestamp_micros()).bind(PURGE_ROWS).execute(&self.pool).await?;
         Ok(purged.rows_affected() == u64::from(PURGE_ROWS))
     }
+}
+
+/// A statement for each row would take a turn of SQLite's thread each. Powers of two keep the prepared statements few.
+fn portions<T>(mut rows: &[T]) -> impl Iterator<Item = &[T]> {
+    std::iter::from_fn(move || rows.split_off(..1 << rows.len().min(ROWS_PER_INSERT).checked_ilog2()?))
 }
 
 fn query_record(row: &SqliteRow) -> sqlx::Result<QueryRecord> {

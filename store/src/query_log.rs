@@ -166,6 +166,16 @@ mod tests {
     }
 
     #[tokio::test]
+    async fn each_read_of_a_large_batch_stays_with_its_query() {
+        let mut records = vec![record("ana", QueryStatus::Ok); 203];
+        records.iter_mut().enumerate().for_each(|(at, record)| record.scans[0].table_uuid = format!("{}", at % 100));
+        let (_folder, store) = store_with(&records).await;
+        let latest = (103..203).map(|at| (format!("{}", at % 100), at + 1)).collect();
+        assert_eq!(store.latest_filtered_reads().await.unwrap(), latest);
+        assert_eq!(store.queries(None, 0, 999).await.unwrap(), (1..).zip(records).collect::<Vec<_>>());
+    }
+
+    #[tokio::test]
     async fn a_purge_takes_old_queries_with_their_reads() {
         let new = record("ana", QueryStatus::Ok);
         let old = QueryRecord { started_at: new.started_at - TimeDelta::days(31), ..new.clone() };

@@ -75,6 +75,7 @@ impl Engine for DuckDb {
             // Deletes are copied in for each query.
             per_delete_file_ms: 3.0,
             per_mib_ms: 6.0,
+            cached_share: 1.0,
             join_ms: 15.0,
             aggregate_ms: 10.0,
             sort_ms: 10.0,

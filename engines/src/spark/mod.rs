@@ -91,6 +91,7 @@ impl Engine for Spark {
             per_file_ms: 2.5,
             per_delete_file_ms: 5.0,
             per_mib_ms: 40.0,
+            cached_share: 1.0,
             join_ms: 400.0,
             aggregate_ms: 200.0,
             sort_ms: 200.0,

@@ -55,6 +55,7 @@ impl Engine for Trino {
             per_file_ms: 3.5,
             per_delete_file_ms: 8.0,
             per_mib_ms: 30.0,
+            cached_share: 1.0,
             join_ms: 200.0,
             aggregate_ms: 60.0,
             sort_ms: 40.0,

@@ -18,7 +18,8 @@ use parquet::arrow::arrow_reader::RowSelection;
 use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
 use roaring::RoaringTreemap;
 
-use super::Footer;
+use super::{Footer, Origin};
+use crate::{Column, LiveFile, Table};
 
 impl Footer {
     /// The row groups that start within some bytes of the file, so that adjacent ranges share none.
@@ -46,9 +47,22 @@ impl Footer {
         schema: &SchemaRef,
     ) -> ParquetAccessPlan {
         let Ok(predicate) = PruningPredicate::try_new(filter.clone(), schema.clone()) else { return plan };
-        for (index, _) in self.matching_row_groups(&predicate).iter().enumerate().filter(|(_, keep)| !**keep) {
+        self.skip_unmatched(&mut plan, &predicate);
+        self.prune_pages(plan, filter, schema)
+    }
+
+    pub(super) fn skip_unmatched(&self, plan: &mut ParquetAccessPlan, predicate: &PruningPredicate) {
+        for (index, _) in self.matching_row_groups(predicate).iter().enumerate().filter(|(_, keep)| !**keep) {
             plan.skip(index);
         }
+    }
+
+    pub(super) fn prune_pages(
+        &self,
+        plan: ParquetAccessPlan,
+        filter: &Arc<dyn PhysicalExpr>,
+        schema: &SchemaRef,
+    ) -> ParquetAccessPlan {
         let metrics = ParquetFileMetrics::new(0, "", &ExecutionPlanMetricsSet::new());
         let descriptor = self.metadata.file_metadata().schema_descr();
         let pages = PagePruningAccessPlanFilter::new(filter, schema.clone());
@@ -69,6 +83,26 @@ impl Footer {
             }
             first += rows as u64;
         }
+    }
+
+    pub(super) fn has_bloom_filter(&self, columns: &[String]) -> bool {
+        let chunks = self.metadata.row_groups().first().map_or(&[][..], |group| group.columns());
+        let mut filtered = chunks.iter().filter(|chunk| chunk.bloom_filter_offset().is_some());
+        filtered.any(|chunk| chunk.column_path().parts().first().is_some_and(|name| columns.contains(name)))
+    }
+
+    /// The positions of the file's leaves that hold `columns`.
+    pub(super) fn leaves_of(&self, table: &Table, file: &LiveFile, columns: &[Column]) -> Vec<usize> {
+        let origin = |column: &Column| self.fields.origin(table, file, std::slice::from_ref(&column.field));
+        let root =
+            |column| if let Ok(Origin::Stored { position, .. }) = origin(column) { Some(position) } else { None };
+        let roots: Vec<_> = columns.iter().filter_map(root).collect();
+        let descriptor = self.metadata.file_metadata().schema_descr();
+        (0..descriptor.num_columns()).filter(|leaf| roots.contains(&descriptor.get_column_root_idx(*leaf))).collect()
+    }
+
+    pub(super) fn stored_bytes(&self, row_group: usize, leaves: &[usize]) -> u64 {
+        leaves.iter().map(|leaf| self.metadata.row_group(row_group).column(*leaf).compressed_size() as u64).sum()
     }
 
     fn statistics<'a>(&'a self, column: &ColumnName) -> Option<StatisticsConverter<'a>> {

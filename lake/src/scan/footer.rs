@@ -18,6 +18,7 @@ use parquet::file::metadata::{
 use parquet::file::page_index::column_index::ColumnIndexMetaData;
 use parquet::schema::types::{SchemaDescriptor, Type, TypePtr};
 
+use super::column_cache::Demand;
 use super::origin::{self, Origin, Shape, StoredFields};
 use crate::{Column, LakeError, LiveFile, Storage, Table};
 
@@ -36,6 +37,7 @@ pub(crate) struct Footer {
     pub has_int96: bool,
     /// Whether it stores exactly the table's columns: in their order, and under their current names and types.
     pub is_current: bool,
+    pub demand: Demand,
 }
 
 impl Table {
@@ -85,7 +87,8 @@ impl Footer {
         let is_current = !has_int96 && origin::are_same(stored.fields(), columns.iter().map(|column| &column.field));
         let metadata = Arc::new(adapt(file, metadata, &named)?);
         let schema = parquet_to_arrow_schema(metadata.file_metadata().schema_descr(), None)?;
-        Ok(Self { metadata, schema, stored, fields, plain, has_int96, is_current })
+        let demand = Demand::new(metadata.num_row_groups());
+        Ok(Self { metadata, schema, stored, fields, plain, has_int96, is_current, demand })
     }
 
     pub fn weight(&self) -> usize {

@@ -2,6 +2,7 @@
 
 mod access;
 mod bounds;
+mod column_cache;
 mod conform;
 mod fields;
 mod footer;
@@ -26,6 +27,7 @@ use datafusion::physical_optimizer::pruning::PruningPredicate;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use crate::{Column, Feature, LakeError, LiveFile, Table};
+pub(crate) use column_cache::ColumnCache;
 pub(crate) use fields::{FieldReader, Rows};
 pub(crate) use footer::Footer;
 use inventory::FileStatistics;
@@ -33,7 +35,7 @@ pub(crate) use inventory::Inventory;
 pub(crate) use origin::NameMapping;
 pub use origin::{Origin, Shape, Stored};
 pub use overlap::Zone;
-pub use provider::IcebergProvider;
+pub use provider::{IcebergProvider, PlannedProvider};
 pub use reader::BytesRead;
 
 const CONCURRENT_FOOTERS: usize = 16;
@@ -174,18 +176,11 @@ impl Scan {
 
     async fn prune_row_groups(&self, file: &LiveFile, predicate: &PruningPredicate) -> Result<Volume, LakeError> {
         let footer = self.table.footer(file).await?;
-        let origin = |column: &Column| footer.fields.origin(&self.table, file, std::slice::from_ref(&column.field));
-        let root =
-            |column| if let Ok(Origin::Stored { position, .. }) = origin(column) { Some(position) } else { None };
-        let roots: Vec<_> = self.columns.iter().filter_map(root).collect();
-        let descriptor = footer.metadata.file_metadata().schema_descr();
-        let is_read = |leaf: &usize| roots.contains(&descriptor.get_column_root_idx(*leaf));
-        let leaves: Vec<_> = (0..descriptor.num_columns()).filter(is_read).collect();
-
-        let groups = footer.metadata.row_groups().iter().zip(footer.matching_row_groups(predicate));
+        let leaves = footer.leaves_of(&self.table, file, &self.columns);
+        let groups = footer.matching_row_groups(predicate).into_iter().enumerate();
         let volumes = groups.filter(|(_, keep)| *keep).map(|(group, _)| Volume {
-            rows: group.num_rows() as u64,
-            bytes: leaves.iter().map(|leaf| group.column(*leaf).compressed_size() as u64).sum(),
+            rows: footer.metadata.row_group(group).num_rows() as u64,
+            bytes: footer.stored_bytes(group, &leaves),
         });
         Ok(volumes.sum())
     }

@@ -16,6 +16,7 @@ use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::empty::EmptyExec;
 
+use super::ColumnCache;
 use super::reader::Readers;
 use super::source::IcebergSource;
 use crate::{BytesRead, Column, LakeError, Scan, Table};
@@ -47,20 +48,59 @@ impl TableProvider for IcebergProvider {
         filters: &[Expr],
         limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        let scan = Scan::plan(&self.table, projection.map(Vec::as_slice), filters)?;
-        let bytes_read = session.config().get_extension::<BytesRead>().unwrap_or_default();
-        scan.execution_plan(projection.cloned(), limit, session.config().target_partitions(), bytes_read)
+        let planned = PlannedProvider(Scan::plan(&self.table, projection.map(Vec::as_slice), filters)?);
+        planned.scan(session, projection, filters, limit).await
+    }
+}
+
+/// A table in an optimized plan, whose files have been pruned by that scan's own filters.
+#[derive(Debug)]
+pub struct PlannedProvider(pub Scan);
+
+#[async_trait]
+impl TableProvider for PlannedProvider {
+    fn schema(&self) -> SchemaRef {
+        self.0.table.schema().clone()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    async fn scan(
+        &self,
+        session: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        _: &[Expr],
+        limit: Option<usize>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let (config, cache) = (session.config(), self.0.table.caches.columns.clone());
+        let bytes_read = config.get_extension::<BytesRead>().unwrap_or_default();
+        self.0.leaf(projection.cloned(), limit, config.target_partitions(), bytes_read, cache)
     }
 }
 
 impl Scan {
     /// Reads the rows that are not deleted, in up to `partitions` streams. With one, they come in the files' order.
+    ///
+    /// They come from storage and never from the column cache, so that it can verify files.
     pub fn execution_plan(
         &self,
         projection: Option<Vec<usize>>,
         limit: Option<usize>,
         partitions: usize,
         bytes_read: Arc<BytesRead>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        self.leaf(projection, limit, partitions, bytes_read, None)
+    }
+
+    fn leaf(
+        &self,
+        projection: Option<Vec<usize>>,
+        limit: Option<usize>,
+        partitions: usize,
+        bytes_read: Arc<BytesRead>,
+        column_cache: Option<Arc<ColumnCache>>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let schema = self.table.schema();
         if let Some(feature) = self.unreadable() {
@@ -82,6 +122,8 @@ impl Scan {
             partitions: partitions.clamp(1, self.files.len()),
             split_bytes: u64::MAX,
             bytes_read,
+            predicate: self.predicate.clone(),
+            column_cache,
         }))
     }
 

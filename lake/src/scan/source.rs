@@ -15,6 +15,7 @@ use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::projection::ProjectionExprs;
 use datafusion::physical_expr::{EquivalenceProperties, LexOrdering, PhysicalExpr, PhysicalSortExpr};
+use datafusion::physical_optimizer::pruning::PruningPredicate;
 use datafusion::physical_plan::coop::cooperative;
 use datafusion::physical_plan::execution_plan::SchedulingType;
 use datafusion::physical_plan::filter_pushdown::{FilterPushdownPropagation, PushedDown};
@@ -25,6 +26,7 @@ use datafusion::physical_plan::{DisplayFormatType, Partitioning, SortOrderPushdo
 use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 
+use super::ColumnCache;
 use super::split::{Split, SplitReader};
 use crate::{BytesRead, LiveFile, Table};
 
@@ -42,6 +44,8 @@ pub(super) struct IcebergSource {
     pub partitions: usize,
     pub split_bytes: u64,
     pub bytes_read: Arc<BytesRead>,
+    pub predicate: Option<Arc<PruningPredicate>>,
+    pub column_cache: Option<Arc<ColumnCache>>,
 }
 
 impl IcebergSource {
@@ -78,8 +82,7 @@ impl DataSource for IcebergSource {
             Some(queue) => Box::new(std::iter::from_fn(move || queue.lock().next())),
             None => Box::new(self.splits().skip(args.partition).step_by(self.partitions)),
         };
-        let reader = SplitReader::new(self.table.clone(), self.parquet.clone(), args.context, self.bytes_read.clone())?;
-        let reader = Arc::new(reader);
+        let reader = Arc::new(SplitReader::new(self, args.context)?);
         let batches = stream::iter(splits).then(move |split| reader.clone().read(split)).try_flatten();
         let batches = cooperative(RecordBatchStreamAdapter::new(self.parquet.projected_schema()?, batches.boxed()));
         let metrics = BaselineMetrics::new(&ExecutionPlanMetricsSet::new(), args.partition);
@@ -154,9 +157,10 @@ impl DataSource for IcebergSource {
         })
     }
 
-    /// Reading the likeliest row groups first lets a top-N skip the others. It promises no order.
+    /// Reading the likeliest row groups first lets a top-N skip the others. It promises no order, and needs no cache.
     fn try_pushdown_sort(&self, order: &[PhysicalSortExpr]) -> Result<SortOrderPushdownResult<Arc<dyn DataSource>>> {
-        let reordered = self.parquet.try_pushdown_sort(order)?.into_inner().and_then(|parquet| self.with(parquet));
+        let uncached = Self { column_cache: None, ..self.clone() };
+        let reordered = self.parquet.try_pushdown_sort(order)?.into_inner().and_then(|parquet| uncached.with(parquet));
         Ok(reordered.map_or(SortOrderPushdownResult::Unsupported, |inner| SortOrderPushdownResult::Inexact { inner }))
     }
 }

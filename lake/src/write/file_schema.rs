@@ -77,6 +77,8 @@ impl FileSchema {
 
         // In small row groups a column of distinct values would otherwise be stored as a dictionary and its indexes.
         let mut properties = properties.set_compression(compression(table)).set_dictionary_page_size_limit(64 << 10);
+        // A lookup decodes a page of each column.
+        properties = properties.set_data_page_row_count_limit(8192);
         if measured.needs_whole_values() {
             properties = properties.set_statistics_truncate_length(None);
         }

@@ -1,16 +1,12 @@
 //! A table's health as a whole: its figures, what they call for, and the status that follows.
 
+mod examiner;
 mod findings;
 
-use std::sync::Arc;
+use icepilot_lake::{Column, Health, Sizing, Table};
+use icepilot_store::Operation;
 
-use chrono::Utc;
-use icepilot_lake::{Column, Health, Order, Sizing, SortKey, Table};
-use icepilot_store::{Operation, Store};
-
-use crate::advisor::{Drift, WEIGHED_READS};
-use crate::history::History;
-use crate::{Policy, Workload};
+pub use examiner::{Examiner, Round};
 pub(crate) use findings::{CRITICAL_FILES, EXCESS_MANIFESTS};
 
 #[derive(Clone, Debug)]
@@ -76,33 +72,6 @@ struct Facts<'a> {
 }
 
 impl Diagnosis {
-    /// Without a store, or while it fails, nothing is known of queries or operations.
-    pub async fn of(table: &Arc<Table>, policy: Policy, store: Option<&Store>) -> Self {
-        let (now, sizing) = (Utc::now(), Sizing::of(table, policy.target_file_bytes));
-        let (mut workload, mut history) = (Workload::default(), None);
-        if let Some(store) = store {
-            workload.reads = store.filtered_reads(&table.uuid(), WEIGHED_READS as u32).await.unwrap_or_default();
-            history = History::of(store, table, now).await.ok();
-        }
-        let filtered =
-            workload.columns(table).into_iter().map(|it| (it, workload.filters_on(it))).find(|(_, reads)| *reads > 0);
-        let (health, mut sort_drift) = (Health::of(table, sizing), None);
-        if let Some((column, _)) = filtered.filter(|_| table.check_readable().is_ok()) {
-            let own = Some(table.order()).filter(|order| order.columns().contains(&column.name.as_str()));
-            let order = own.unwrap_or_else(|| Order::Keys(vec![SortKey::ascending(&column.name)]));
-            // A file that can't be read is for a query to report, and spoils no other figure.
-            let drift = Drift::of(table, &order).await.ok();
-            sort_drift = drift.map(|drift| drift.rows_per_lookup as f64 / health.rows.max(1) as f64);
-        }
-        let expiry = table.expiry(&policy.snapshot_retention(now), now).ok().filter(|_| table.allows_deleting_files());
-        let expirable_snapshots = expiry.map_or(0, |expiry| expiry.snapshots.len());
-        let diagnosis = Self { health, expirable_snapshots, sort_drift, insights: Vec::new() };
-        let escalated = history.iter().flat_map(History::escalated).collect();
-        let mut insights = findings::all(&Facts { table, sizing, diagnosis: &diagnosis, filtered, escalated });
-        insights.sort_by_key(|insight| std::cmp::Reverse(insight.severity));
-        Self { insights, ..diagnosis }
-    }
-
     pub fn status(&self) -> Status {
         match self.insights.first().map(|insight| insight.severity) {
             None | Some(Severity::Low) => Status::Healthy,

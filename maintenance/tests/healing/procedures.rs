@@ -10,7 +10,7 @@ use icepilot_lake::{
     write_rewritten,
 };
 use icepilot_maintenance::{
-    Answer, Autonomy, Diagnosis, Dimension, Healer, MaintenanceError, Policy, Remote, RemoteRewrite, Report, Request,
+    Answer, Autonomy, Dimension, Examiner, Healer, MaintenanceError, Policy, Remote, RemoteRewrite, Report, Request,
     RewriteRequest, RewriteResult, Setup,
 };
 use icepilot_store::OperationStatus::{Failed, Succeeded, Unknown, Yielded};
@@ -159,7 +159,10 @@ async fn an_escalation_ends_when_a_person_runs_the_step_even_in_vain() {
     let (healer, stop) = (Healer::new(procedures.clone()), CancellationToken::new());
     healer.check(&fixture.name).await.unwrap();
     healer.work(|_| true, &stop).await.unwrap();
-    let gravest = async || Diagnosis::of(&fixture.table().await, policy, Some(&store)).await.insights[0].dimension;
+    let examiner = Examiner::default();
+    let gravest = async || {
+        examiner.round(Some(&store)).await.diagnose(&fixture.table().await, policy).await.insights[0].dimension
+    };
     assert_eq!(gravest().await, Dimension::Maintenance);
 
     let options = [("min-input-files".into(), "99".into())].into();

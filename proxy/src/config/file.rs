@@ -9,7 +9,7 @@ use icepilot_router::{Feature, Objective};
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::values::{Address, Amount, Hours, Period, Secret, Size};
+use super::values::{Address, Amount, Hours, Period, Secret, Size, SizeOrOff};
 use super::{Priority, catalog, guards, identity};
 
 #[derive(Default, Deserialize)]
@@ -18,6 +18,7 @@ pub struct File {
     pub data_dir: Option<PathBuf>,
     pub contracts_dir: Option<PathBuf>,
     pub query_memory: Option<Size>,
+    pub column_cache: Option<SizeOrOff>,
     pub mask_key: Option<Secret>,
     pub audit_key: Option<Secret>,
     pub listen: Listen,

@@ -66,6 +66,8 @@ pub struct Config {
     pub audit_key: Option<Secret>,
     /// For each engine, shared by its queries.
     pub query_memory: ByteSize,
+    /// `None` if it is off.
+    pub column_cache: Option<ByteSize>,
     pub maintenance: MaintenanceConfig,
     pub policies: Vec<PolicyRule>,
     /// Keys that the file sets and that nothing reads yet.

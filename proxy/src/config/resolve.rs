@@ -77,6 +77,7 @@ pub fn config((file, sections): (File, Sections), folder: &Path, data_dir: Optio
         mask_key: file.mask_key,
         audit_key: file.audit_key,
         query_memory: file.query_memory.map_or(ByteSize::gib(4), |size| size.0),
+        column_cache: file.column_cache.map_or(Some(ByteSize::gib(2)), |size| size.0),
         maintenance,
         policies,
         inert_keys,

@@ -93,6 +93,19 @@ impl<'de> Deserialize<'de> for Size {
 }
 
 #[derive(Clone, Copy)]
+pub struct SizeOrOff(pub Option<ByteSize>);
+
+impl<'de> Deserialize<'de> for SizeOrOff {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let parse = |text: &str| match text {
+            "off" => Some(None),
+            _ => text.parse().ok().map(|size| Some(size).filter(|size| *size > ByteSize(0))),
+        };
+        spelled(deserializer, "\"off\" or a size such as \"512MiB\"", parse).map(Self)
+    }
+}
+
+#[derive(Clone, Copy)]
 pub struct Period(pub Duration);
 
 impl<'de> Deserialize<'de> for Period {

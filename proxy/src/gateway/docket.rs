@@ -34,6 +34,8 @@ pub(super) struct Docket {
     pub approval: OnceLock<(i64, Vec<u8>)>,
     /// Whether the binder has asked for a setting or a variable.
     pub reads_session: AtomicBool,
+    /// Whether it is running on its connection's thread, which other connections are waiting for.
+    pub is_on_connection: AtomicBool,
     /// The tables that the audit chain says it changes, once it says so.
     pub audited: Mutex<Option<Vec<String>>>,
     /// Once it is in the queue of intents. The names of its files have it.

@@ -15,6 +15,7 @@ mod resolve;
 mod session;
 mod settings;
 mod stream;
+mod syntax;
 mod system;
 mod temporary;
 mod threads;
@@ -28,7 +29,7 @@ use std::sync::Arc;
 
 use icepilot_access::{Logins, Principal, TOKEN_USER, without_keys};
 use icepilot_lake::Lake;
-use icepilot_maintenance::{Procedures, Setup};
+use icepilot_maintenance::{Examiner, Procedures, Setup};
 use icepilot_protocols::{Backend, Client};
 use icepilot_router::{Budgets, Group, GuardSet, NamedEngine, ResultCache, Warden};
 use icepilot_store::{AuditLog, Event, EventKind, QueryLog, Store};
@@ -40,6 +41,7 @@ use crate::state;
 use approval::Approvals;
 use plans::Plans;
 use session::Session;
+use syntax::ParsedQueries;
 use threads::Threads;
 
 pub struct Gateway(Arc<Shared>);
@@ -60,6 +62,8 @@ struct Shared {
     /// Answers queries that read only system tables, whatever the group's engines and the session's pin.
     own_engine: NamedEngine,
     procedures: Procedures,
+    examiner: Examiner,
+    parsed: ParsedQueries,
     plans: Plans,
     results: ResultCache,
     _threads: Threads,
@@ -121,6 +125,8 @@ impl Gateway {
             engines,
             own_engine,
             procedures,
+            examiner: Examiner::default(),
+            parsed: ParsedQueries::new(),
             plans: Plans::new(),
             results,
             _threads: threads,

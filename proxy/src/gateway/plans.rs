@@ -79,6 +79,9 @@ impl Request {
         parameters: &[ArrayRef],
         recorder: &mut Recorder,
     ) -> Result<Arc<Planned>, QueryError> {
+        if self.docket.text.len() > MAX_KEY_BYTES {
+            self.leave_connection().await;
+        }
         let resolved = self.resolve(query).await?;
         let key = self.plan_key(query, parameters, &resolved);
         if let Some(planned) = key.as_ref().and_then(|key| self.shared.plans.0.get(key)) {
@@ -86,6 +89,7 @@ impl Request {
             recorder.planned(&planned.query.estimate);
             return Ok(planned);
         }
+        self.leave_connection().await;
         let bound = self.bind_resolved(query, &resolved, Parameters::Values(parameters)).await?;
         let guarded = self.warden().apply(bound).await?;
         recorder.planned(&guarded.estimate);

@@ -47,7 +47,12 @@ impl Request {
                 output.recorder.cached(reuse.reason());
                 (batches, Slot::default())
             }
-            Turn::Run(slot, lead) => (lead.keep(self.start(&planned.query, Trials::Allowed)).await?, slot),
+            Turn::Run(slot, lead) => {
+                if planned.query.constants().is_none() {
+                    self.leave_connection().await;
+                }
+                (lead.keep(self.start(&planned.query, Trials::Allowed)).await?, slot)
+            }
         };
         // A tool can't do without its listings.
         let sources = &planned.query.sources;

@@ -177,6 +177,7 @@ impl Request {
 
     async fn stored_view(&self, name: &TableName) -> Result<Option<Named>, QueryError> {
         let Some(view) = self.shared.lake.view(name).await.map_err(|error| from_lake(&error))? else { return Ok(None) };
+        self.leave_connection().await;
         let stored = self.warden().may_read_view(name).and_then(|()| StoredView::of(&view));
         Ok(Some(stored.map_or_else(Named::Unusable, |view| Named::View(Arc::new(view)))))
     }

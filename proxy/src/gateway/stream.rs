@@ -1,14 +1,17 @@
 //! A query runs as a task on the CPU runtime, and its rows cross to the client's connection by a short channel.
 //!
-//! The task waits while the channel is full, and is aborted when the client lets go.
+//! The task waits while the channel is full, and is aborted when the client lets go. Waking another thread takes
+//! longer than answering from a cache, so a query begins on the connection's thread, and moves once it has to wait or work.
 
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use arrow::array::{RecordBatch, StringArray};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use futures::future::BoxFuture;
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use icepilot_protocols::Reply;
 use icepilot_router::{BatchStream, Slot};
 use icepilot_sql::{ExplainOptions, Query};
@@ -48,7 +51,7 @@ enum Event {
 /// The client's end of the channel.
 struct Input {
     events: mpsc::Receiver<Event>,
-    _task: AbortOnDropHandle<()>,
+    _task: Option<AbortOnDropHandle<()>>,
 }
 
 /// Returns once the query has its first rows, or has failed.
@@ -58,6 +61,7 @@ pub(super) async fn start(
     explain: Option<ExplainOptions>,
     pace: Pace,
 ) -> Result<Reply, QueryError> {
+    request.docket.is_on_connection.store(explain.is_none(), Ordering::Relaxed);
     spawn(request, pace, move |request, output| {
         Box::pin(async move {
             let Some(options) = explain else { return request.run(&query, output).await };
@@ -80,7 +84,8 @@ pub(super) async fn spawn(
     let (is_waiting, waits) = watch::channel(false);
     let (sender, events) = mpsc::channel(BUFFERED_EVENTS);
     let (cpu, recorder) = (request.identity.group.cpu.clone(), Recorder::start(&request));
-    let task = cpu.spawn(async move {
+    let docket = request.docket.clone();
+    let mut run = Box::pin(async move {
         let mut output = Output { recorder, events: sender, is_waiting };
         let outcome = tokio::select! {
             outcome = request.in_time(work(&request, &mut output)) => outcome,
@@ -92,7 +97,14 @@ pub(super) async fn spawn(
         output.recorder.finish(outcome.as_ref().err());
         let _ = output.events.send(Event::Ended(outcome)).await;
     });
-    let mut input = Input { events, _task: AbortOnDropHandle::new(task) };
+    let has_ended = docket.is_on_connection.load(Ordering::Relaxed) && {
+        let _runtime = cpu.enter();
+        // Without a task of its own, a panic would take the connection with it.
+        AssertUnwindSafe(&mut run).catch_unwind().now_or_never().is_some()
+    };
+    docket.is_on_connection.store(false, Ordering::Relaxed);
+    let mut input =
+        Input { events, _task: (!has_ended).then_some(run).map(|run| AbortOnDropHandle::new(cpu.spawn(run))) };
     let columns = match input.next().await {
         Event::Columns(columns) => columns,
         Event::Ended(Err(error)) => return Err(error),
@@ -118,6 +130,15 @@ async fn used_up(allowance: Option<Duration>, mut waits: watch::Receiver<bool>) 
         }
         left = left.saturating_sub(started.elapsed());
         waits.wait_for(|is_waiting| !is_waiting).await.ok()?;
+    }
+}
+
+impl Request {
+    /// Must come before any work that grows with the query or the data.
+    pub async fn leave_connection(&self) {
+        if self.docket.is_on_connection.load(Ordering::Relaxed) {
+            tokio::task::yield_now().await;
+        }
     }
 }
 

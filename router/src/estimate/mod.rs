@@ -6,11 +6,13 @@ mod optimize;
 mod rows;
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
-use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::common::tree_node::Transformed;
+use datafusion::datasource::provider_as_source;
 use datafusion::error::DataFusionError;
 use datafusion::logical_expr::{Expr, LogicalPlan};
-use icepilot_lake::{Column, LakeError, Scan, Volume};
+use icepilot_lake::{Column, LakeError, PlannedProvider, Scan, Volume};
 use icepilot_sql::Source;
 
 pub(crate) use filters::compared_columns;
@@ -48,41 +50,46 @@ pub struct Shape {
 }
 
 impl Estimate {
-    /// From manifests alone.
-    pub(crate) fn of(plan: &LogicalPlan, sources: &HashMap<String, Source>) -> Result<Self, DataFusionError> {
+    /// From manifests alone. It gives the plan back with its files pruned, so that no run of it need do that again.
+    pub(crate) fn of(
+        plan: LogicalPlan,
+        sources: &HashMap<String, Source>,
+    ) -> Result<(Self, LogicalPlan), DataFusionError> {
         let mut estimate = Self::default();
-        plan.apply_with_subqueries(|node| {
-            match node {
+        let pruned = plan.transform_down_with_subqueries(|mut node| {
+            match &mut node {
                 LogicalPlan::Join(_) => estimate.shape.joins += 1,
                 LogicalPlan::Aggregate(_) => estimate.shape.aggregates += 1,
                 LogicalPlan::Sort(_) | LogicalPlan::Window(_) => estimate.shape.sorts += 1,
-                LogicalPlan::TableScan(node)
-                    if let Some(Source::Iceberg(table)) = sources.get(node.table_name.table()) =>
-                {
-                    let scan = Scan::plan(table, node.projection.as_deref(), &node.filters)?;
-                    let (alias, files) = (node.table_name.table().to_owned(), scan.file_volume());
-                    let (conditions, filters) = (node.filters.clone(), filters::of(table, &node.filters));
-                    estimate.scans.push(ScanEstimate {
-                        alias,
-                        scan,
-                        conditions,
-                        filters,
-                        join_keys: Vec::new(),
-                        files,
-                        row_groups: files,
-                    });
+                LogicalPlan::TableScan(node) => {
+                    if let Some(Source::Iceberg(table)) = sources.get(node.table_name.table()) {
+                        let scan = Scan::plan(table, node.projection.as_deref(), &node.filters)?;
+                        node.source = provider_as_source(Arc::new(PlannedProvider(scan.clone())));
+                        let (alias, files) = (node.table_name.table().to_owned(), scan.file_volume());
+                        let (conditions, filters) = (node.filters.clone(), filters::of(table, &node.filters));
+                        estimate.scans.push(ScanEstimate {
+                            alias,
+                            scan,
+                            conditions,
+                            filters,
+                            join_keys: Vec::new(),
+                            files,
+                            row_groups: files,
+                        });
+                    }
                 }
                 _ => {}
             }
-            Ok(TreeNodeRecursion::Continue)
-        })?;
-        let keys = if estimate.shape.joins > 0 { joins::keys(plan) } else { Vec::new() };
+            Ok(Transformed::yes(node))
+        });
+        let plan = pruned?.data;
+        let keys = if estimate.shape.joins > 0 { joins::keys(&plan) } else { Vec::new() };
         for ScanEstimate { alias, scan, join_keys, .. } in &mut estimate.scans {
             let own = || keys.iter().filter(|key| key.relation.as_ref().is_some_and(|it| it.table() == alias));
             *join_keys =
                 scan.columns.iter().filter(|column| own().any(|key| key.name == column.name)).cloned().collect();
         }
-        Ok(estimate)
+        Ok((estimate, plan))
     }
 
     pub(crate) async fn prune_row_groups(&mut self) -> Result<(), LakeError> {

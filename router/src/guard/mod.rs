@@ -19,7 +19,8 @@ use std::collections::HashMap;
 use std::ops::Deref;
 
 use arrow::datatypes::SchemaRef;
-use datafusion::logical_expr::LogicalPlan;
+use datafusion::common::ScalarValue;
+use datafusion::logical_expr::{Expr, LogicalPlan};
 use icepilot_access::Rights;
 use icepilot_sql::{BoundQuery, Restriction, Source, Writes, from_datafusion, from_lake};
 use icepilot_types::QueryError;
@@ -83,7 +84,11 @@ impl Warden<'_> {
         let internal = |error| from_datafusion(&error);
         let plan = rewrite::prune_below_barriers(plan, &restricted).map_err(internal)?;
         let optimized = estimate::optimize(plan.clone()).map_err(|cause| cause.find_root().message().into_owned());
-        let estimate = Estimate::of(optimized.as_ref().unwrap_or(&plan), &sources).map_err(internal)?;
+        let (estimate, optimized) = match optimized {
+            Ok(optimized) => Estimate::of(optimized, &sources).map(|(estimate, pruned)| (estimate, Ok(pruned))),
+            Err(why) => Estimate::of(plan.clone(), &sources).map(|(estimate, _)| (estimate, Err(why))),
+        }
+        .map_err(internal)?;
         let plan = rewrite::drop_unread_hashes(plan, &restricted, &sources, &estimate).map_err(internal)?;
         let (row_limit, verdicts) = (self.row_limit(), Vec::new());
         let mut query = Guarded {
@@ -121,6 +126,19 @@ impl Guarded {
     /// What guards in `warn` mode would have done.
     pub fn warnings(&self) -> impl Iterator<Item = &QueryError> {
         self.verdicts.iter().filter_map(|(_, it)| if let Verdict::Warned(warning) = it { Some(warning) } else { None })
+    }
+
+    /// Its one row, if planning has left nothing else to do.
+    pub fn constants(&self) -> Option<Vec<&ScalarValue>> {
+        fn constant(expr: &Expr) -> Option<&ScalarValue> {
+            match expr {
+                Expr::Alias(alias) => constant(&alias.expr),
+                other => other.as_literal(),
+            }
+        }
+        let Ok(LogicalPlan::Projection(select)) = &self.optimized else { return None };
+        let is_one_row = matches!(&*select.input, LogicalPlan::EmptyRelation(empty) if empty.produce_one_row);
+        (is_one_row && !select.expr.is_empty()).then(|| select.expr.iter().map(constant).collect())?
     }
 
     /// Whether any of its tables has rows or columns that are hidden from its user.

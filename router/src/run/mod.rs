@@ -58,6 +58,7 @@ impl Decision {
     /// Nothing runs until the stream is polled, and dropping it cancels the query. No batch is empty.
     pub fn run(mut self, query: Arc<Admitted>, trials: Trials, meter: Meter) -> Result<BatchStream, QueryError> {
         let best = self.chosen()?.name.clone();
+        query.estimate.scans.iter().for_each(|estimate| estimate.scan.count_read());
         let topic = self.topic.take();
         let trial =
             topic.as_ref().filter(|_| trials == Trials::Allowed).and_then(|topic| claim_trial(topic, &self.ranked));

@@ -27,6 +27,7 @@ impl Engine for Scripted {
             per_file_ms: 0.0,
             per_delete_file_ms: 0.0,
             per_mib_ms: 0.0,
+            cached_share: 1.0,
             join_ms: 0.0,
             aggregate_ms: 0.0,
             sort_ms: 0.0,

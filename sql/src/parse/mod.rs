@@ -88,7 +88,7 @@ pub(crate) enum Syntax {
     Dml(Box<Dml>),
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Placeholders {
     /// `$1`
     #[default]
@@ -137,10 +137,9 @@ impl PartialEq for SelectSyntax {
 
 impl Eq for SelectSyntax {}
 
+/// Walking the tree would take long, so a key should have the text beside it.
 impl Hash for SelectSyntax {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        self.tree().hash(state);
-    }
+    fn hash<H: Hasher>(&self, _: &mut H) {}
 }
 
 impl Query {

@@ -238,7 +238,7 @@ impl icepilot_protocols::Session for Session {
             Protocol::Flight => Placeholders::Either,
         };
         let parse = || match Native::parse(sql, &self.identity().group, self.transactions.settings())? {
-            None => self.check_rollbacks(self.admit(Some(sql.into()), icepilot_sql::parse(sql, placeholders)?)?),
+            None => self.check_rollbacks(self.admit(Some(sql.into()), self.shared.parsed.parse(sql, placeholders)?)?),
             native => {
                 let statement = Statement::Other { command: "a statement in an engine's dialect".into() };
                 Ok(vec![Arc::new(Parsed { native, ..Parsed::new(None, sql.into(), statement) })])

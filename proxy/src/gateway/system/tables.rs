@@ -23,9 +23,9 @@ pub(super) async fn read(request: Request) -> Result<Vec<Row>, QueryError> {
     outages.retain(|outage| warden.rights.knows_catalog(outage.name.trim_end_matches(".*")));
     // Sort drift is judged by the queries so far.
     shared.log.flush().await;
-    let checkups = stream::iter(names)
-        .map(|name| Checkup::of(&shared.config, &shared.lake, Some(&shared.store), name))
-        .buffered(CONCURRENCY);
+    let round = shared.examiner.round(Some(&shared.store)).await;
+    let checkups =
+        stream::iter(names).map(|name| Checkup::of(&shared.config, &shared.lake, &round, name)).buffered(CONCURRENCY);
     let row = |checkup: Checkup| {
         let problem = checkup.problem.as_ref().map(|problem| match warden.hides_values() {
             true => warden.conceal(from_lake(problem)).message,

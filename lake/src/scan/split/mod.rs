@@ -1,7 +1,10 @@
 //! Reads a part of one data file.
 //!
 //! DataFusion's Parquet source does that wherever it would be right. It knows nothing of deletes, positions or field
-//! ids, and takes a missing column for NULL, so every other file is read by field id and then filtered.
+//! ids, and takes a missing column for NULL, so every other file is read by field id and then filtered. Row
+//! groups that queries keep reading come from the column cache instead (`cached`).
+
+mod cached;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -10,6 +13,7 @@ use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch, RecordBatchOption
 use arrow::compute::filter_record_batch;
 use arrow::datatypes::{Int64Type, SchemaRef};
 use datafusion::datasource::listing::PartitionedFile;
+use datafusion::datasource::physical_plan::parquet::ParquetAccessPlan;
 use datafusion::datasource::physical_plan::{FileGroup, FileScanConfig};
 use datafusion::datasource::source::DataSource;
 use datafusion::error::Result;
@@ -20,9 +24,11 @@ use futures::StreamExt;
 use futures::stream::BoxStream;
 
 use super::reader::Reader;
+use super::source::IcebergSource;
 use super::{FieldReader, Rows};
 use crate::deletes::KeyFilter;
 use crate::{BytesRead, Column, LiveFile, MetadataColumn, Table};
+use cached::Caching;
 
 type Batches = BoxStream<'static, Result<RecordBatch>>;
 
@@ -44,15 +50,12 @@ pub(super) struct SplitReader {
     columns: Vec<Column>,
     schema: SchemaRef,
     projector: Projector,
+    caching: Option<Caching>,
 }
 
 impl SplitReader {
-    pub fn new(
-        table: Arc<Table>,
-        parquet: FileScanConfig,
-        context: Arc<TaskContext>,
-        bytes_read: Arc<BytesRead>,
-    ) -> Result<Self> {
+    pub fn new(source: &IcebergSource, context: Arc<TaskContext>) -> Result<Self> {
+        let (table, parquet, bytes_read) = (source.table.clone(), source.parquet.clone(), source.bytes_read.clone());
         let readable: Vec<_> = table.columns().iter().filter(|column| column.data_type.is_ok()).collect();
         let everything = || ProjectionExprs::from_indices(&Vec::from_iter(0..readable.len()), table.schema());
         let projection = parquet.file_source.projection().cloned().unwrap_or_else(everything);
@@ -60,20 +63,25 @@ impl SplitReader {
         let filtered = parquet.file_source.filter().map(|filter| collect_columns(&filter)).unwrap_or_default();
         let mentioned = positions.iter().copied().chain(filtered.iter().map(|column| column.index()));
         let mentioned = mentioned.map(|position| readable[position].field_id).collect();
-        let columns = positions.iter().map(|position| readable[*position].clone()).collect();
+        let columns: Vec<_> = positions.iter().map(|position| readable[*position].clone()).collect();
         let schema = Arc::new(table.schema().project(&positions)?);
         let projector =
             projection.try_map_exprs(|expr| reassign_expr_columns(expr, &schema))?.make_projector(&schema)?;
-        Ok(Self { table, parquet, context, bytes_read, mentioned, columns, schema, projector })
+        let caching = Caching::of(source, &columns, filtered.into_iter().map(|it| it.name().into()).collect());
+        Ok(Self { table, parquet, context, bytes_read, mentioned, columns, schema, projector, caching })
     }
 
     pub async fn read(self: Arc<Self>, split: Split) -> Result<Batches> {
         let reader = self.table.reader(&split.file, self.bytes_read.clone()).await?;
+        if let Some(groups) = self.cached_groups(&split, &reader.footer) {
+            return Ok(self.read_cached(split.file, reader, groups));
+        }
         let is_plain = self.mentioned.iter().all(|field_id| reader.footer.plain.contains(field_id));
         if is_plain && self.table.deletes.runs(&split.file).is_empty() {
             self.read_by_name(split, reader)
         } else {
-            self.read_by_id(split, reader).await
+            let plan = reader.footer.row_groups_in(&split.bytes);
+            self.read_by_id(split.file, plan, reader).await
         }
     }
 
@@ -86,9 +94,13 @@ impl SplitReader {
         Ok(parquet.open(0, self.context.clone())?.boxed())
     }
 
-    async fn read_by_id(self: Arc<Self>, Split { file, bytes }: Split, reader: Reader) -> Result<Batches> {
+    async fn read_by_id(
+        self: Arc<Self>,
+        file: Arc<LiveFile>,
+        mut plan: ParquetAccessPlan,
+        reader: Reader,
+    ) -> Result<Batches> {
         let (table, footer) = (&self.table, &reader.footer);
-        let mut plan = footer.row_groups_in(&bytes);
         if let Some(filter) = self.parquet.file_source.filter() {
             plan = footer.prune(plan, &filter, table.schema());
         }

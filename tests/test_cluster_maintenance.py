@@ -171,10 +171,10 @@ def test_a_large_rewrite_is_handed_to_the_cluster(own_lake, delegating, engine, 
             [result] = client.rows(call("rewrite_data_files", f"{namespace}.{case}", arguments))
             assert result[:2] == (5, len(data_files(table))) == (5, 1), case
             assert read_back(table).equals(written), case
-            rewrites = [each.summary for each in table.snapshots() if each.summary.operation.value == "replace"]
-            assert any(each["icepilot.operation-id"] is None for each in rewrites) == (case in handed_over), case
-            assert list(table.refs()) == ["main"], case
+            assert (list(table.refs()), len(table.snapshots())) == (["main"], 6), case
             [operation] = operations(client, f"lake.{namespace}.{case}")
+            is_ours = operation["operation_id"] in data_files(table)[0].file_path
+            assert is_ours == (case not in handed_over), case
             assert (operation["files_before"], operation["files_after"]) == (5, 1), case
     by_device = own_lake.catalog.load_table(f"{namespace}.sort")
     assert is_sorted(by_device, "device")

@@ -44,7 +44,7 @@ pub use lake::Lake;
 pub use name::TableName;
 pub use outline::{FieldId, Listing, Outline, TAG_PROPERTY};
 pub use reach::{FileKind, Neighbour, Reach};
-pub use retention::{Expiry, Retention};
+pub use retention::{Expiry, Retention, WORK_BRANCH_LASTS, work_branch};
 pub use scan::{BytesRead, IcebergProvider, Origin, PlannedProvider, Scan, Shape, Stored, Volume, Zone};
 pub use schema::{Column, MetadataColumn};
 pub use storage::{

@@ -1,6 +1,7 @@
 //! Which snapshots, branches and tags have had their time: <https://iceberg.apache.org/spec/#snapshot-retention-policy>.
 
 use std::collections::HashSet;
+use std::time::Duration;
 
 use chrono::{DateTime, TimeDelta, Utc};
 use iceberg::spec::{MAIN_BRANCH, SnapshotRef, SnapshotReference, SnapshotRetention};
@@ -15,6 +16,15 @@ const CHECKPOINT_KEYS: [&str; 3] =
     ["flink.max-committed-checkpoint-id", "spark.sql.streaming.epochId", "kafka.connect.offsets"];
 /// What tells one job from another, beside that key.
 const JOB_KEYS: [&str; 3] = ["flink.job-id", "flink.operator-id", "spark.sql.streaming.queryId"];
+
+/// For one that could not be dropped, or that an engine which was not stopped in time made anew.
+pub const WORK_BRANCH_LASTS: Duration = Duration::from_secs(7 * 86_400);
+const WORK_BRANCH_PREFIX: &str = "icepilot_";
+
+/// The branch on which a cluster does an operation's work.
+pub fn work_branch(operation_id: &str) -> String {
+    format!("{WORK_BRANCH_PREFIX}{operation_id}")
+}
 
 /// What overrides the table's `history.expire.*` properties.
 #[derive(Clone, Debug, Default)]
@@ -47,6 +57,10 @@ impl Table {
         self.property("gc.enabled").is_none_or(|enabled| enabled.trim().eq_ignore_ascii_case("true"))
     }
 
+    pub fn has_ref(&self, name: &str) -> bool {
+        self.refs().contains_key(name)
+    }
+
     pub fn expiry(&self, retention: &Retention, now: DateTime<Utc>) -> Result<Expiry, LakeError> {
         let now_ms = now.timestamp_millis();
         let default_age_ms = self.rule("max-snapshot-age-ms")?.unwrap_or(DEFAULT_AGE.num_milliseconds());
@@ -60,7 +74,11 @@ impl Table {
             let (SnapshotRetention::Branch { max_ref_age_ms, .. } | SnapshotRetention::Tag { max_ref_age_ms }) = own;
             let ancestors: Vec<_> = self.ancestors(*snapshot_id).collect();
             let age_ms = ancestors.first().map_or(0, |head| now_ms.saturating_sub(head.timestamp_ms()));
-            if name != MAIN_BRANCH && max_ref_age_ms.or(default_ref_age_ms).is_some_and(|most| age_ms > most) {
+            let is_for_work = name.strip_prefix(WORK_BRANCH_PREFIX).is_some_and(|id| id.parse::<uuid::Uuid>().is_ok());
+            let work_age_ms = is_for_work.then_some(WORK_BRANCH_LASTS.as_millis() as i64);
+            if name != MAIN_BRANCH
+                && max_ref_age_ms.or(work_age_ms).or(default_ref_age_ms).is_some_and(|most| age_ms > most)
+            {
                 refs.push(name.clone());
                 continue;
             }

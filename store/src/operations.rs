@@ -151,10 +151,12 @@ impl Store {
         Ok(query.try_map(operation).fetch_all(&self.pool).await?)
     }
 
-    /// What the loop has set out to rewrite of a table's data, whatever came of it.
+    /// What the loop has set out to rewrite of a table's data, whatever came of it. One that was interrupted counts as
+    /// far as it got.
     pub async fn bytes_rewritten(&self, table_name: &str, since: DateTime<Utc>) -> Result<u64, StoreError> {
         let query = sqlx::query_scalar(
-            "SELECT coalesce(sum(planned_bytes), 0) FROM operations WHERE table_name = ? AND started_at >= ?
+            "SELECT CAST(total(planned_bytes * iif(status = 'interrupted', progress, 1)) AS INTEGER) FROM operations
+             WHERE table_name = ? AND started_at >= ?
              AND kind IN ('compact', 'sort') AND status <> 'suggested' AND requested_by IS NULL",
         );
         Ok(query.bind(table_name).bind(since.timestamp_micros()).fetch_one(&self.pool).await?)

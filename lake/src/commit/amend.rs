@@ -23,6 +23,8 @@ pub enum Amendment {
         at: i64,
         max_age: Duration,
     },
+    /// With the snapshots that only it ever had. Their files stay, as `main` may have taken them over: an expiry by
+    /// Iceberg's Java library before 1.10 would delete all that such a snapshot added.
     DropBranch(String),
     Statistics(StatisticsFile),
     Declare(Order, Chooser),
@@ -70,7 +72,10 @@ impl Amendment {
                 let reference = SnapshotReference::new(*at, retention);
                 (vec![unmoved(name)], vec![TableUpdate::SetSnapshotRef { ref_name: name.clone(), reference }])
             }
-            Self::DropBranch(name) => (Vec::new(), vec![TableUpdate::RemoveSnapshotRef { ref_name: name.clone() }]),
+            Self::DropBranch(name) => {
+                let snapshots = TableUpdate::RemoveSnapshots { snapshot_ids: base.snapshots_only_on(name) };
+                (vec![unmoved(name)], vec![TableUpdate::RemoveSnapshotRef { ref_name: name.clone() }, snapshots])
+            }
             Self::Statistics(file) => (Vec::new(), vec![TableUpdate::SetStatistics { statistics: file.clone() }]),
             Self::Declare(order, by) => base.declare(order, *by, base).map(|it| (it.requirements, it.updates))?,
         };
@@ -90,5 +95,14 @@ impl Amendment {
             Self::Statistics(file) => latest.metadata.statistics_iter().any(|it| it == file),
             Self::Declare(order, _) => latest.order() == *order,
         }
+    }
+}
+
+impl Table {
+    fn snapshots_only_on(&self, branch: &str) -> Vec<i64> {
+        let ancestors = |head: &SnapshotReference| self.ancestors(head.snapshot_id).map(|it| it.snapshot_id());
+        let others = self.refs().iter().filter(|(name, _)| *name != branch).flat_map(|(_, head)| ancestors(head));
+        let shared: HashSet<_> = others.chain(self.metadata.history().iter().map(|it| it.snapshot_id)).collect();
+        self.refs().get(branch).into_iter().flat_map(ancestors).take_while(|id| !shared.contains(id)).collect()
     }
 }

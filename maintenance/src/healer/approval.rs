@@ -49,7 +49,8 @@ impl Healer {
     ) -> Result<Consent, MaintenanceError> {
         let (store, now, kind) = (&self.runner.store, Utc::now(), intent.wish.kind);
         // An attempt that had to give way has not used it up.
-        if let Some(id) = intent.approval_id
+        let approved_table = self.notes.lock().get(&intent.id).and_then(|notes| notes.approved_table.clone());
+        if let Some(id) = intent.approval_id.filter(|_| approved_table == Some(table.uuid()))
             && let Some(earlier) = store.approval(id, now).await?
             && earlier.status == ApprovalStatus::Used
             && now < earlier.expires_at
@@ -75,7 +76,10 @@ impl Healer {
         };
         intent.approval_id = Some(approval.id);
         Ok(match approval.status {
-            ApprovalStatus::Used => Consent::Given,
+            ApprovalStatus::Used => {
+                self.notes.lock().entry(intent.id).or_default().approved_table = Some(table.uuid());
+                Consent::Given
+            }
             ApprovalStatus::Denied => Consent::AskAgainIn((approval.expires_at - now).to_std().unwrap_or_default()),
             ApprovalStatus::Pending | ApprovalStatus::Approved | ApprovalStatus::Expired => {
                 Consent::AskAgainIn(LOOK_EVERY)

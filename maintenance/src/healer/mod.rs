@@ -3,6 +3,7 @@
 //! Each catalog has a watcher and a worker of its own, so that one which is down or slow holds up no other.
 
 mod approval;
+mod give_way;
 mod needs;
 mod schedule;
 mod watch;
@@ -39,13 +40,23 @@ pub struct Healer {
     /// By the table's uuid. Only a listing tells whether there are orphans, so it is made by the clock.
     orphans_sought_at: parking_lot::Mutex<HashMap<String, Instant>>,
     enqueued: signal::Sender<()>,
+    /// By the intent's id.
+    notes: parking_lot::Mutex<HashMap<i64, Notes>>,
+}
+
+/// What an intent's earlier attempts have left for the next.
+#[derive(Default)]
+struct Notes {
+    preemptions: u32,
+    /// The UUID of the table that its approval was for.
+    approved_table: Option<String>,
 }
 
 impl Healer {
     /// It works with what `procedures` has.
     pub fn new(procedures: Procedures) -> Self {
-        let (rewriting, orphans_sought_at, enqueued) = Default::default();
-        Self { runner: procedures.runner, rewriting, orphans_sought_at, enqueued }
+        let (rewriting, orphans_sought_at, enqueued, notes) = Default::default();
+        Self { runner: procedures.runner, rewriting, orphans_sought_at, enqueued, notes }
     }
 
     /// Returns soon after `shutdown` is cancelled. Wait for that: dropping it could cut a commit short.

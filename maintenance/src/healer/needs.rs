@@ -164,7 +164,9 @@ impl<'a> Needs<'a> {
             // What is large is committed in parts too, or one conflict would cost hours of work.
             let large_parts = planner::bytes(&plan.files()).div_ceil(planner::group_bytes(plan.target_bytes)) as usize;
             let at_most = if attempts == 0 { large_parts } else { plan.groups.len() }.max(1);
-            let (commits, may_delegate) = (Commits { at_most, may_fail: at_most }, budget.is_none() && !erases);
+            // A cluster can't be told to take fewer files, and would lose to the same writer again.
+            let may_delegate = budget.is_none() && !erases && attempts == 0;
+            let commits = Commits { at_most, may_fail: at_most };
             Compact { plan, commits, forecast, score, may_delegate }
         }))
     }

@@ -6,27 +6,22 @@ use std::time::Duration;
 
 use chrono::{DateTime, Utc};
 use futures::FutureExt;
-use icepilot_lake::{Health, LakeError, Sizing, Table, TableName, Urgency};
-use icepilot_store::{Intent, OperationKind, StatementKind};
+use icepilot_lake::{LakeError, TableName, Urgency};
+use icepilot_store::{Intent, OperationKind};
 use tokio_util::sync::CancellationToken;
 
 use super::Healer;
 use super::approval::Consent;
 use super::needs::{Needs, Occasion};
 use super::schedule::backoff;
-use crate::diagnosis::CRITICAL_FILES;
 use crate::procedures::MAX_ATTEMPTS;
 use crate::runner::{Attempt, Errand};
 use crate::{Autonomy, Control, MaintenanceError, Policy};
 
 /// Another process may have enqueued something, and only the store knows.
-const LOOK_EVERY: Duration = Duration::from_millis(500);
+pub(super) const LOOK_EVERY: Duration = Duration::from_millis(500);
 const OVERDUE: Duration = Duration::from_secs(600);
-const LONGEST_QUIET: Duration = Duration::from_secs(300);
-/// How many quiet periods a writer that never pauses gets.
-const QUIET_PERIODS: u32 = 10;
-/// After so many setbacks a rewrite is left to finish, or a stream of erasures would starve it.
-const MAX_PREEMPTIONS: u32 = 3;
+pub(super) const LONGEST_QUIET: Duration = Duration::from_secs(300);
 
 /// What becomes of an intent.
 enum Fate {
@@ -48,23 +43,14 @@ impl Healer {
         due.retain(|intent| chosen(intent) && intent.not_before <= now && self.is_in_window(intent, now));
         let Some(mut intent) = most_pressing(self.without_pending_approvals(due).await?, now) else { return Ok(false) };
         // Not even a panic over one table's files ends the loop.
-        let (own_stop, may_be_preempted) =
-            (stop.child_token(), is_optional(&intent) && intent.attempts < MAX_PREEMPTIONS);
-        let preempt = async {
-            if may_be_preempted {
-                self.erasure_due().await;
-                own_stop.cancel();
-            }
-            std::future::pending().await
-        };
-        let fate = tokio::select! {
-            fate = AssertUnwindSafe(self.pursue(&mut intent, &own_stop)).catch_unwind() => fate,
-            never = preempt => never,
-        };
+        let fate = AssertUnwindSafe(self.pursue(&mut intent, stop)).catch_unwind().await;
         match fate.unwrap_or(Fate::SetBack(LONGEST_QUIET)) {
             // It stays as it is, for the next start.
             _ if stop.is_cancelled() => {}
-            Fate::Settled => store.settle_intent(&intent).await?,
+            Fate::Settled => {
+                self.notes.lock().remove(&intent.id);
+                store.settle_intent(&intent).await?
+            }
             Fate::Waits(wait) => store.postpone_intent(&intent.postponed(Utc::now() + wait)).await?,
             Fate::SetBack(first_wait) => {
                 let wait = backoff(first_wait, intent.attempts).mul_f64(rand::random_range(0.5..=1.0));
@@ -87,25 +73,6 @@ impl Healer {
         }
     }
 
-    /// Completes when an erasure could run.
-    async fn erasure_due(&self) {
-        let is_due = |it: &Intent| it.wish.priority == Urgency::Erasure as u8 && it.not_before <= Utc::now();
-        loop {
-            tokio::time::sleep(LOOK_EVERY).await;
-            let due = self.runner.store.intents().await.unwrap_or_default().into_iter().filter(is_due).collect();
-            if self.without_pending_approvals(due).await.is_ok_and(|ready| !ready.is_empty()) {
-                return;
-            }
-        }
-    }
-
-    /// Whether a statement has removed or is to remove rows of the table, and has not yet committed.
-    async fn has_editor(&self, intent: &Intent) -> Result<bool, MaintenanceError> {
-        use StatementKind::{Delete, Merge, Update};
-        let statements = self.runner.store.statements().await?;
-        Ok(statements.iter().any(|(_, it)| it.table == intent.wish.table && matches!(it.kind, Update | Merge | Delete)))
-    }
-
     fn is_in_window(&self, intent: &Intent, now: DateTime<Utc>) -> bool {
         !is_optional(intent) || self.runner.policy(&table_of(intent)).window.is_none_or(|window| window.is_open(now))
     }
@@ -114,7 +81,7 @@ impl Healer {
         let (name, requested_by) = (table_of(intent), intent.wish.requested_by.clone());
         let mut control = Control::default();
         (control.stop, control.gives_way) =
-            (stop.clone(), is_optional(intent).then(|| self.runner.setup.is_busy.clone()));
+            (stop.child_token(), is_optional(intent).then(|| self.runner.setup.is_busy.clone()));
         let (kind, policy) = (intent.wish.kind, self.runner.policy(&name));
         let errand = || Errand { table: &name, kind, requested_by: requested_by.as_deref(), control: control.clone() };
         let error = match self.attempt(intent, errand(), policy).await {
@@ -137,7 +104,7 @@ impl Healer {
         let occasion = if is_requested { Occasion::Request } else { Occasion::Run(intent.attempts) };
         let plan = |table| async move { Needs::of(&self.runner, table, occasion).await?.job(kind).await }.boxed();
         let rewrites = matches!(kind, OperationKind::Compact | OperationKind::PositionDeletes);
-        if rewrites && !is_requested && is_being_edited(&table, policy, intent, self.has_editor(intent).await?) {
+        if rewrites && !is_requested && self.is_being_edited(&table, intent).await? {
             return Ok(Fate::Waits((policy.check_every.min(LONGEST_QUIET) / 4).max(LOOK_EVERY)));
         }
         match policy.autonomy(kind) {
@@ -154,7 +121,10 @@ impl Healer {
         }
         let resources = async { Some(rewrites.then(|| self.rewriting.lock())?.await) };
         let _resources = control.stop.run_until_cancelled(resources).await;
-        let attempt = self.runner.attempt(errand, plan).await?;
+        let attempt = tokio::select! {
+            attempt = self.runner.attempt(errand, plan) => attempt?,
+            never = self.stop_for_erasure(intent, &control.stop), if rewrites && is_optional(intent) => match never {},
+        };
         if let Attempt::Recorded(Err(error)) = &attempt
             && !matches!(error, MaintenanceError::Conflict(_) | MaintenanceError::Interrupted)
         {
@@ -169,7 +139,7 @@ impl Healer {
             {
                 Fate::SetBack(Duration::ZERO)
             }
-            Attempt::Recorded(Err(MaintenanceError::Interrupted)) => Fate::SetBack(Duration::ZERO),
+            Attempt::Recorded(Err(MaintenanceError::Interrupted)) => Fate::Waits(LOOK_EVERY),
             Attempt::Recorded(Err(_)) if is_requested => Fate::Settled,
             Attempt::Recorded(Err(_)) => Fate::SetBack(policy.check_every.saturating_mul(2)),
         })
@@ -200,18 +170,4 @@ fn is_optional(intent: &Intent) -> bool {
 pub(super) fn table_of(intent: &Intent) -> TableName {
     let [catalog, namespace, table] = &intent.wish.table;
     TableName::new(catalog, namespace, table)
-}
-
-/// One change of rows is often followed by the next. That fails if its files are rewritten while it runs, and engines
-/// such as Spark don't try it again.
-fn is_being_edited(table: &Table, policy: Policy, intent: &Intent, has_editor: bool) -> bool {
-    let (quiet, now) = (policy.check_every.min(LONGEST_QUIET), Utc::now());
-    let is_critical = || {
-        let health = Health::of(table, Sizing::of(table, policy.target_file_bytes));
-        health.excess_files.max(health.excess_delete_files) >= CRITICAL_FILES
-    };
-    let age = table.rows_changed_at().and_then(|changed_at| (now - changed_at).abs().to_std().ok());
-    (has_editor || age.is_some_and(|age| age < quiet))
-        && now < intent.queued_at + QUIET_PERIODS * quiet
-        && !is_critical()
 }

@@ -24,7 +24,7 @@ pub(crate) use manifests::Manifests;
 pub(crate) use orphans::Orphans;
 pub use orphans::{MismatchMode, OrphanRequest};
 pub(crate) use position_deletes::PositionDeletes;
-pub(crate) use remote::branch_of;
+pub(crate) use remote::drop_branch;
 pub use remote::{Remote, RemoteRewrite};
 pub(crate) use rollback::Rollback;
 pub(crate) use statistics::Statistics;

@@ -4,18 +4,17 @@
 //! commits to `main` by itself, so its rewrite can only be verified afterwards, and rolled back.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use async_trait::async_trait;
-use icepilot_lake::{Amendment, AsOf, Change, Chooser, LakeError, LiveFile, Order, TableName};
+use icepilot_lake::{
+    Amendment, AsOf, Change, Chooser, Commit, LakeError, LiveFile, Order, TableName, WORK_BRANCH_LASTS, back_off,
+    work_branch,
+};
 use icepilot_store::OperationKind;
 
 use crate::rewrite::{compare, files_only_in};
-use crate::runner::Run;
+use crate::runner::{Run, Runner};
 use crate::{Control, MaintenanceError, Plan, RewriteResult, Setup, planner};
-
-/// For a branch that could not be dropped, to which nobody will come back.
-const BRANCH_LASTS: Duration = Duration::from_secs(7 * 86_400);
 
 type Rewritten = (RewriteResult, Vec<Arc<LiveFile>>);
 
@@ -59,8 +58,19 @@ impl<'a> Delegation<'a> {
     }
 }
 
-pub(crate) fn branch_of(operation_id: &str) -> String {
-    format!("icepilot_{operation_id}")
+/// Files that `main` did not take are orphans from then on.
+pub(crate) async fn drop_branch(runner: &Runner, table: &TableName, operation_id: &str) {
+    let name = work_branch(operation_id);
+    for attempt in 1..=3 {
+        if let Ok(latest) = runner.latest(table).await
+            && (!latest.has_ref(&name)
+                || matches!(runner.lake.amend(&latest, &Amendment::DropBranch(name.clone())).await, Commit::Applied(_)))
+        {
+            return;
+        }
+        back_off(attempt).await;
+    }
+    tracing::warn!(%table, "could not drop branch \"{name}\", which will expire");
 }
 
 pub(super) async fn rewrite(
@@ -73,16 +83,15 @@ pub(super) async fn rewrite(
     else {
         return on_main(run, plan, remote, request).await;
     };
-    let name = branch_of(id);
+    let name = work_branch(id);
     let outcome = async {
         // Its age is that of its snapshot, which is as old as the table's last commit.
-        let max_age = BRANCH_LASTS + plan.table.snapshot_age().unwrap_or_default();
+        let max_age = WORK_BRANCH_LASTS + plan.table.snapshot_age().unwrap_or_default();
         run.amend(&plan.table, &Amendment::Branch { name: name.clone(), at, max_age }).await?;
         on_branch(run, plan, remote, RemoteRewrite { branch: Some(name.clone()), ..request }).await
     };
     let outcome = outcome.await;
-    // Files that `main` did not take go when the branch's snapshots expire.
-    run.runner.lake.amend(&plan.table, &Amendment::DropBranch(name)).await;
+    drop_branch(run.runner, plan.table.name(), id).await;
     outcome
 }
 

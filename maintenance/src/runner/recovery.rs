@@ -1,7 +1,7 @@
 //! Tidying up after operations and statements whose process died.
 
 use chrono::Utc;
-use icepilot_lake::{Amendment, LakeError, Table, TableName};
+use icepilot_lake::{LakeError, Table, TableName};
 use icepilot_store::{Operation, OperationKind, OperationStatus, Outcome, Statement};
 
 use super::{Run, Runner};
@@ -61,10 +61,7 @@ impl Runner {
                 if !operation.is_committing {
                     run.delete(&table, self.leftovers(&table, id).await?).await?;
                 }
-                let branch = jobs::branch_of(id);
-                if table.refs().contains_key(&branch) {
-                    self.lake.amend(&table, &Amendment::DropBranch(branch)).await;
-                }
+                jobs::drop_branch(self, table.name(), id).await;
                 table.has_commit_of(id)
             }
             _ => false,

@@ -4,20 +4,31 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from . import catalog, connections, guards, heal, isolation, plan, sort, stream, tpch
+from . import (
+    catalog,
+    compact,
+    connections,
+    export,
+    filters,
+    growth,
+    guards,
+    heal,
+    health,
+    isolation,
+    latency,
+    lookup,
+    plan,
+    plot,
+    routing,
+    sort,
+    stream,
+    tpch,
+)
 from .report import hardware
 
-BENCHMARKS = {
-    "catalog": catalog,
-    "connections": connections,
-    "guards": guards,
-    "heal": heal,
-    "isolation": isolation,
-    "plan": plan,
-    "sort": sort,
-    "stream": stream,
-    "tpch": tpch,
-}
+BESIDE_TARGETS = [latency, lookup, tpch, routing, filters, compact, health, export, growth, plot]
+OTHERS = [catalog, connections, guards, heal, isolation, plan, sort, stream]
+BENCHMARKS = {module.__name__.removeprefix("benches."): module for module in BESIDE_TARGETS + OTHERS}
 
 
 def main() -> None:

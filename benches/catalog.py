@@ -13,7 +13,7 @@ from tests.harness.lake import Lake
 from tests.harness.server import serve
 from tests.harness.services import run_postgres
 
-from .measure import Timings, race
+from .measure import Timings, expect, race
 from .report import print_table, progress
 
 ALLOWED_SECONDS = 1
@@ -52,20 +52,15 @@ def run(folder: Path, options: argparse.Namespace) -> None:
 
         with serve(folder, lake.config(refresh="1s")) as server, server.client() as client:
             cold, slowest = Timings(), 0.0
-            check(peer.rows(ALL_COLUMNS), cold.time(partial(client.rows, ALL_COLUMNS)))
+            expect(peer.rows(ALL_COLUMNS), cold.time(partial(client.rows, ALL_COLUMNS)))
             rows: list[list[object]] = [["The first listing after a start", options.tables * len(COLUMNS), cold, ""]]
             for title, sql in QUERIES.items():
                 progress(title)
                 expected = peer.rows(sql)
                 contenders = {"icepilot": partial(client.rows, sql), "PostgreSQL": partial(peer.rows, sql)}
-                timings = race(contenders, partial(check, expected), options.rounds)
+                timings = race(contenders, partial(expect, expected), options.rounds)
                 rows.append([title, len(expected), *timings.values()])
                 slowest = max(slowest, statistics.median(timings["icepilot"].seconds))
         print_table(["Query", "Rows", "icepilot", f"PostgreSQL {connection.info.server_version // 10000}"], rows)
     if slowest > ALLOWED_SECONDS:
         raise SystemExit(f"a warm listing took more than {ALLOWED_SECONDS} s")
-
-
-def check(expected: object, found: object) -> None:
-    if found != expected:
-        raise AssertionError("the listing differs from PostgreSQL's")

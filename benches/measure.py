@@ -23,11 +23,24 @@ class Timings:
         self.seconds.append(time.perf_counter() - started)
         return result
 
+    def percentile(self, percent: int) -> float:
+        return statistics.quantiles(self.seconds, n=100, method="inclusive")[percent - 1]
+
     def __str__(self) -> str:
         """The median, then the least and the most."""
-        unit, factor, digits = ("s", 1, 2) if self.median >= 1 else ("ms", 1000, 1)
-        median, least, most = (f"{s * factor:.{digits}f}" for s in (self.median, min(self.seconds), max(self.seconds)))
+        unit, factor = ("s", 1) if self.median >= 1 else ("ms", 1000)
+        median, least, most = (rounded(s * factor) for s in (self.median, min(self.seconds), max(self.seconds)))
         return f"{median} {unit} ({least} to {most})"
+
+
+def rounded(number: float) -> str:
+    """To three significant digits."""
+    return f"{float(f'{number:.3g}'):g}"
+
+
+def expect(wanted: object, found: object) -> None:
+    if found != wanted:
+        raise AssertionError(f"expected {str(wanted)[:500]}, got {str(found)[:500]}")
 
 
 def race(contenders: Mapping[str, Callable[[], T]], check: Callable[[T], None], rounds: int) -> dict[str, Timings]:

@@ -17,7 +17,7 @@ from tests.harness.clients import Client
 from tests.harness.lake import Lake
 from tests.harness.server import serve
 
-from .measure import race
+from .measure import expect, race
 from .report import print_table, progress
 
 NAME = "bench.many_files"
@@ -45,8 +45,8 @@ def run(folder: Path, options: argparse.Namespace) -> None:
     with serve(folder, lake.config(refresh="1s")) as server, server.client() as client:
         for condition, files in conditions.items():
             progress(condition)
-            ours = race({"ours": partial(explain, client, condition)}, partial(check, files), options.rounds)
-            peer = race({"peer": partial(plan_files, table, condition)}, partial(check, files), options.rounds)
+            ours = race({"ours": partial(explain, client, condition)}, partial(expect, files), options.rounds)
+            peer = race({"peer": partial(plan_files, table, condition)}, partial(expect, files), options.rounds)
             rows.append([f"`{condition}`", files, ours["ours"], peer["peer"]])
         print_table(["Condition", "Files left", "icepilot's `EXPLAIN`", "PyIceberg's `plan_files`"], rows)
 
@@ -54,7 +54,7 @@ def run(folder: Path, options: argparse.Namespace) -> None:
             "icepilot": lambda: client.value(f"SELECT batch FROM {NAME} WHERE id = {wanted}"),
             "PyIceberg": lambda: table.scan(f"id = {wanted}", ("batch",)).to_arrow()["batch"][0].as_py(),
         }
-        timings = race(lookups, partial(check, wanted // ROWS_PER_FILE), options.rounds)
+        timings = race(lookups, partial(expect, wanted // ROWS_PER_FILE), options.rounds)
         print_table(["Query", *timings], [["A point lookup, planned and run", *timings.values()]])
 
 
@@ -66,11 +66,6 @@ def explain(client: Client, condition: str) -> int:
 
 def plan_files(table: Table, condition: str) -> int:
     return len(list(table.scan(condition).plan_files()))
-
-
-def check(expected: int, found: int) -> None:
-    if found != expected:
-        raise AssertionError(f"expected {expected}, got {found}")
 
 
 def write_table(lake: Lake, files: int) -> Table:

@@ -20,11 +20,12 @@ from pyiceberg.table import Table
 from tests.harness import events
 from tests.harness.clients import Row
 from tests.harness.lake import Lake, data_files, local_path
+from tests.harness.process import peak_resident_bytes
 from tests.harness.server import policy, serve
 
+from .datasets import fingerprint
 from .measure import Timings
 from .report import print_table, progress
-from .stream import peak_resident_bytes
 
 MIB = 2**20
 TIMES_THE_LIMIT = 5
@@ -74,7 +75,7 @@ def run(folder: Path, options: argparse.Namespace) -> None:
         with serve(home, config) as server, server.client() as client:
             ours.idle_bytes.append(server.process.resident_bytes())
             ours.timings.time(partial(client.rows, call))
-            ours.peak_bytes.append(peak_resident_bytes(server.process.child.pid))
+            ours.peak_bytes.append(server.process.peak_resident_bytes())
         check_and_delete([local_path(file) for file in data_files(table)], expected)
 
         output = home / "sorted.parquet"
@@ -124,14 +125,6 @@ def copy_sorted(paths: Sequence[Path], output: Path, memory_mib: int, runs: Runs
     runs.timings.time(partial(peer.execute, copy))
     runs.peak_bytes.append(peak_resident_bytes(os.getpid()))
     return runs
-
-
-def fingerprint(paths: Sequence[Path]) -> Row:
-    """The count of the rows, and a checksum that doesn't depend on their order."""
-    with duckdb.connect() as reader:
-        reader.execute("SET enable_progress_bar = false")
-        [row] = reader.execute(f"SELECT count(*), sum(hash(t)) FROM read_parquet({list(map(str, paths))}) t").fetchall()
-    return row
 
 
 def check_and_delete(paths: Sequence[Path], expected: Row) -> None:

@@ -1,7 +1,6 @@
 """The server's peak memory while it streams 50 million rows to a client that stalls, and then reads slowly."""
 
 import argparse
-import re
 import socket
 import struct
 import time
@@ -45,7 +44,7 @@ def run(folder: Path, options: argparse.Namespace) -> None:
             started = time.perf_counter()
             size = read_slowly(connection, options.rate * 1e6, options.rows)
             seconds = time.perf_counter() - started
-            peaks.append(peak_resident_bytes(server.process.child.pid))
+            peaks.append(server.process.peak_resident_bytes())
         results.append(
             [engine, f"{options.rows:,}", f"{size / 1e6:.0f} MB", f"{seconds:.0f} s", f"{peaks[-1] / 1e6:.0f} MB"]
         )
@@ -73,8 +72,3 @@ def read_slowly(connection: socket.socket, bytes_per_second: float, rows: int) -
             count, at = count + (tag == b"D"), at + 1 + length
         rest = data[at:]
         time.sleep(max(0, started + size / bytes_per_second - time.perf_counter()))
-
-
-def peak_resident_bytes(process_id: int) -> int:
-    [kibibytes] = re.findall(r"VmHWM:\s*(\d+) kB", Path(f"/proc/{process_id}/status").read_text())
-    return int(kibibytes) * 1024

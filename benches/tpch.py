@@ -1,4 +1,4 @@
-"""The 22 TPC-H queries through icepilot, beside DuckDB in process on the same Parquet files."""
+"""The 22 TPC-H queries through icepilot, beside DuckDB in process on the same Parquet files, Trino and Spark."""
 
 import argparse
 from collections.abc import Callable
@@ -8,44 +8,69 @@ from pathlib import Path
 
 from tests.harness import tpch
 from tests.harness.clients import ENGINES, Row
-from tests.harness.lake import Lake, data_files, local_path
+from tests.harness.lake import Lake
 from tests.harness.server import serve
 
-from .measure import race
+from . import clusters, datasets
+from .measure import Timings, rounded
 from .report import print_table, progress
+from .targets import Ratio, report
 
 PEER = "DuckDB in process"
+TARGETS = {PEER: 1, "Trino": 1 / 8, "Spark": 1}
+# The clusters round a quotient to as few as two decimals.
+TOLERANCES = {"Trino": 0.01, "Spark": 0.01}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--scale", type=float, default=1, help="the scale factor (default: 1)")
+    parser.add_argument("--column-cache", help="icepilot's setting (default: its own)")
+    parser.add_argument("--pinned", action="store_true", help="also pin icepilot to each engine in process")
+    parser.add_argument("--no-uncached", action="store_true", help="leave out the server without a column cache")
+    clusters.add_argument(parser)
 
 
 def run(folder: Path, options: argparse.Namespace) -> None:
-    progress(f"Writing TPC-H at scale factor {options.scale:g}")
-    lake = Lake(folder)
-    tpch.load(lake, tpch.generate(folder / "generated", options.scale))
-    files = {name: list(map(local_path, data_files(lake.catalog.load_table(f"tpch.{name}")))) for name in tpch.TABLES}
-
+    lake, tables = Lake(folder), datasets.healthy(options.scale)
+    files = {name: datasets.paths(datasets.clone(table, lake, f"tpch.{name}")) for name, table in tables.items()}
+    queries = tpch.queries(options.scale)
     with ExitStack() as stack:
-        server = stack.enter_context(serve(folder, lake.config(refresh="1s")))
-        peer = stack.enter_context(tpch.reference(files))
-        routed = stack.enter_context(server.client())
-        systems: dict[str, Callable[[str], list[Row]]] = {"Routed": routed.rows}
-        for engine in ENGINES:
+        server = stack.enter_context(serve(folder, datasets.config(lake, options.column_cache)))
+        routed, peer = stack.enter_context(server.client()), stack.enter_context(tpch.reference(files))
+        systems: dict[str, Callable[[str], list[Row]]] = {"icepilot": routed.rows}
+        if not options.no_uncached:
+            (folder / "uncached").mkdir()
+            uncached = stack.enter_context(serve(folder / "uncached", datasets.config(lake, "off")))
+            systems["Without the column cache"] = stack.enter_context(uncached.client()).rows
+        for engine in ENGINES if options.pinned else ():
             systems[f"Pinned to {engine}"] = stack.enter_context(server.client(engine=engine)).rows
         systems[PEER] = lambda sql: peer.execute(sql).fetchall()
+        for name, ask in stack.enter_context(clusters.peers(folder, lake, options.clusters)).items():
+            systems[name] = partial(on_cluster, ask)
 
-        rows: list[list[object]] = []
-        totals = dict.fromkeys(systems, 0.0)
-        for number, sql in tpch.queries(options.scale).items():
-            progress(f"Q{number}")
-            check = partial(tpch.check_answer, expected=systems[PEER](sql))
-            timings = race({name: partial(ask, sql) for name, ask in systems.items()}, check, options.rounds)
-            rows.append([f"Q{number}", routed.observe(sql)[1]["engine"], *timings.values()])
-            for name, timing in timings.items():
-                totals[name] += timing.median
+        answers = {number: systems[PEER](sql) for number, sql in queries.items()}
+        timings = {number: {name: Timings() for name in systems} for number in queries}
+        # All 22 come between two runs of one, so a cache must hold what they read together.
+        for round_ in range(options.rounds + 1):
+            progress(f"Round {round_} of {options.rounds}" if round_ else "Warming up")
+            for number, sql in queries.items():
+                for name, ask in systems.items():
+                    rows = (timings[number][name] if round_ else Timings()).time(partial(ask, sql))
+                    tpch.check_answer(rows, answers[number], TOLERANCES.get(name, 1e-6))
+        engines = routed.rows(
+            "SELECT engine FROM icepilot.queries WHERE sql LIKE '%tpch.%' AND reason NOT LIKE 'pin%' ORDER BY id"
+        )
 
-    rows.append(["Sum of medians", "", *(f"{total:.2f} s" for total in totals.values())])
-    rows.append(["Against the peer", "", *(f"{total / totals[PEER]:.2f}x" for total in totals.values())])
-    print_table(["Query", "Engine chosen", *systems], rows)
+    totals = {name: sum(each[name].median for each in timings.values()) for name in systems}
+    table = [
+        [f"Q{number}", engine, *each.values()]
+        for (number, each), (engine,) in zip(timings.items(), engines[-len(queries) :], strict=True)
+    ]
+    table.append(["Sum of medians", "", *(f"{rounded(total)} s" for total in totals.values())])
+    print_table(["Query", "Engine last chosen", *systems], table)
+    work, peers = f"TPC-H SF{options.scale:g}", [name for name in TARGETS if name in totals]
+    report([Ratio(work, name.split()[0], totals["icepilot"] / totals[name], TARGETS[name]) for name in peers])
+
+
+def on_cluster(ask: Callable[[str], list[Row]], sql: str) -> list[Row]:
+    return ask(sql.replace("tpch.", "lake.tpch.").rstrip(";"))

@@ -14,6 +14,7 @@ from .wait import wait_for
 
 # These start soon and share a few cores well, and are slower on long queries.
 CHEAP_JVM = ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-XX:ReservedCodeCacheSize=256m", "-Duser.timezone=UTC"]
+FAST_JVM = ["-XX:+UseParallelGC", "-XX:ReservedCodeCacheSize=512m", "-Duser.timezone=UTC"]
 SPARK_CONNECT = "org.apache.spark.sql.connect.service.SparkConnectServer"
 
 
@@ -45,7 +46,11 @@ class Jvm:
 
 
 def start_trino(
-    folder: Path, port: int, catalogs: Mapping[str, RestCatalog], settings: Mapping[str, str] | None = None
+    folder: Path,
+    port: int,
+    catalogs: Mapping[str, RestCatalog],
+    settings: Mapping[str, str] | None = None,
+    jvm: Sequence[str] = CHEAP_JVM,
 ) -> Jvm:
     prefix = installed("trino")
     home = prefix / "opt/trino-server"
@@ -74,7 +79,7 @@ def start_trino(
             rest |= {"security": "OAUTH2", "oauth2.credential": catalog.credential}
         properties |= {f"iceberg.rest-catalog.{key}": value for key, value in rest.items()}
         _write_properties(folder / f"etc/catalog/{name}.properties", properties)
-    flags = ["-Xms1g", "-Xmx3g", *CHEAP_JVM, "-Djdk.attach.allowAttachSelf=true", "-Dconfig=etc/config.properties"]
+    flags = ["-Xms1g", "-Xmx3g", *jvm, "-Djdk.attach.allowAttachSelf=true", "-Dconfig=etc/config.properties"]
     command = [str(prefix / "lib/jvm/bin/java"), *flags, "-cp", f"{home}/lib/*", "io.trino.server.TrinoServer"]
     return _start(command, folder / "trino.log", "SERVER STARTED", {})
 
@@ -85,6 +90,7 @@ def start_spark(
     ui_port: int,
     catalogs: Mapping[str, RestCatalog],
     settings: Mapping[str, str] | None = None,
+    jvm: Sequence[str] = CHEAP_JVM,
 ) -> Jvm:
     prefix = installed("spark")
     home = next(prefix.glob("lib/python3*/site-packages/pyspark"))
@@ -93,7 +99,7 @@ def start_spark(
         "spark.driver.memory": "3g",
         "spark.driver.host": "127.0.0.1",
         "spark.driver.extraClassPath": str(installed("jars") / "iceberg-spark.jar"),
-        "spark.driver.extraJavaOptions": " ".join(["-Xms1g", *CHEAP_JVM]),
+        "spark.driver.extraJavaOptions": " ".join(["-Xms1g", *jvm]),
         "spark.local.dir": str(folder / "scratch"),
         "spark.connect.grpc.binding.address": "127.0.0.1",
         "spark.connect.grpc.binding.port": str(port),

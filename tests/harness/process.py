@@ -30,16 +30,24 @@ class Process:
 
     def is_idle(self) -> bool:
         """Whether the process uses under a tenth of a core over the next half second."""
-        before = self._cpu_seconds()
+        before = self.cpu_seconds()
         time.sleep(0.5)
-        return self._cpu_seconds() - before < 0.05
+        return self.cpu_seconds() - before < 0.05
 
     def resident_bytes(self) -> int:
         return int(Path(f"/proc/{self.child.pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
 
-    def _cpu_seconds(self) -> float:
-        user, system = Path(f"/proc/{self.child.pid}/stat").read_text().rpartition(")")[2].split()[11:13]
-        return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+    def cpu_seconds(self) -> float:
+        # The clock that `clock_getcpuclockid` gives, which Python lacks.
+        return time.clock_gettime(~self.child.pid << 3 | 2)
+
+    def peak_resident_bytes(self) -> int:
+        return peak_resident_bytes(self.child.pid)
+
+
+def peak_resident_bytes(process_id: int) -> int:
+    [kibibytes] = re.findall(r"VmHWM:\s*(\d+) kB", Path(f"/proc/{process_id}/status").read_text())
+    return int(kibibytes) * 1024
 
 
 @contextmanager
@@ -47,7 +55,7 @@ def launch(folder: Path, *arguments: str | Path, environment: Mapping[str, str] 
     """Starts a command that runs until it is told to stop, in `folder`. It must then stop cleanly."""
     log, variables = folder / "server.log", {**os.environ, **(environment or {})}
     with log.open("w") as output:
-        child = subprocess.Popen([_binary(), *arguments], cwd=folder, env=variables, stdout=output, stderr=output)
+        child = subprocess.Popen([binary(), *arguments], cwd=folder, env=variables, stdout=output, stderr=output)
     process = Process(child, log)
     try:
         yield process
@@ -61,10 +69,10 @@ def launch(folder: Path, *arguments: str | Path, environment: Mapping[str, str] 
 
 def run(folder: Path, *arguments: str | Path) -> subprocess.CompletedProcess[str]:
     """Runs a command that ends by itself, in `folder`."""
-    return subprocess.run([_binary(), *arguments], cwd=folder, capture_output=True, text=True, timeout=600)
+    return subprocess.run([binary(), *arguments], cwd=folder, capture_output=True, text=True, timeout=600)
 
 
-def _binary() -> Path:
+def binary() -> Path:
     if "ICEPILOT_BINARY" not in os.environ:
         raise RuntimeError("ICEPILOT_BINARY is not set: use scripts/test or scripts/bench, or set it to a build")
     return Path(os.environ["ICEPILOT_BINARY"]).resolve()

@@ -86,9 +86,9 @@ def serve(folder: Path, config: str = "", environment: Mapping[str, str] | None 
 
 
 def write_config(folder: Path, config: str, **ports: int) -> Path:
-    listen = "".join(f'{name} = "127.0.0.1:{ports.get(name, 0)}"\n' for name in LISTENERS)
+    listen = "".join(f'listen.{name} = "127.0.0.1:{ports.get(name, 0)}"\n' for name in LISTENERS)
     path = folder / "icepilot.toml"
-    path.write_text(f'data_dir = "{folder}/icepilot-data"\n[listen]\n{listen}{config}')
+    path.write_text(f'data_dir = "{folder}/icepilot-data"\n{listen}{config}')
     return path
 
 

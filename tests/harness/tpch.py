@@ -49,11 +49,13 @@ def reference(files: Mapping[str, Sequence[Path]]) -> duckdb.DuckDBPyConnection:
     return connection
 
 
-def check_answer(rows: Sequence[Row], expected: Sequence[Row]) -> None:
+def check_answer(rows: Sequence[Row], expected: Sequence[Row], tolerance: float = 1e-6) -> None:
     """Values must be equal, except where the reference divides in floating point."""
     if len(rows) != len(expected):
         raise AssertionError(f"got {len(rows)} rows, expected {len(expected)}")
     for row, wanted in zip(rows, expected, strict=True):
         for got, want in zip(row, wanted, strict=True):
-            if not (math.isclose(got, want, rel_tol=1e-9, abs_tol=1e-6) if isinstance(want, float) else got == want):
+            if not (
+                math.isclose(got, want, rel_tol=1e-9, abs_tol=tolerance) if isinstance(want, float) else got == want
+            ):
                 raise AssertionError(f"got {row}, expected {wanted}")

@@ -15,7 +15,7 @@ from tests.harness.lake import Lake
 from tests.harness.server import serve
 
 from . import clusters, datasets
-from .measure import Timings, expect
+from .measure import Timings, expect, in_turn
 from .report import print_table, progress
 from .targets import Ratio, report
 
@@ -44,7 +44,9 @@ def run(folder: Path, options: argparse.Namespace) -> None:
         timings = {is_sorted: {name: Timings() for name in systems} for is_sorted in (False, True)}
         for round_ in range(options.rounds + 1):
             progress(f"Round {round_} of {options.rounds}" if round_ else "Warming up")
-            for is_sorted, system in [(is_sorted, system) for is_sorted in timings for system in systems]:
+            for is_sorted, system in [
+                (is_sorted, system) for is_sorted in timings for system in in_turn(systems, round_)
+            ]:
                 name = f"compact.{system}_{is_sorted}_{round_}".lower()
                 table = datasets.clone(source, lake, name)
                 table.transaction().set_properties(PROPERTIES).commit_transaction()

@@ -9,7 +9,6 @@ from pathlib import Path
 import duckdb
 import psycopg
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.csv
 from adbc_driver_manager import dbapi as adbc
 from psycopg.pq.abc import PGresult
@@ -23,7 +22,7 @@ from tests.harness.services import run_postgres
 from . import datasets
 from .measure import expect, race
 from .report import print_table, progress
-from .targets import Ratio, report
+from .targets import UNCACHED, Ratio, report
 
 ROWS, ROWS_PER_FILE = 10_000_000, 1_000_000
 QUERY = f"SELECT * FROM {events.NAME}"
@@ -55,22 +54,27 @@ def run(folder: Path, options: argparse.Namespace) -> None:
     ):
         progress("Loading PostgreSQL")
         load(postgres, rows)
+        expected = checksum(rows)
         for _ in range(4):
             as_arrow(flight)
         contenders: dict[str, Callable[[], pa.Table]] = {
             "icepilot": partial(as_arrow, flight),
-            "Without the column cache": partial(as_arrow, uncached_flight),
+            UNCACHED: partial(as_arrow, uncached_flight),
             "Peer": lambda: peer.execute(QUERY).to_arrow_table(),
         }
-        arrow = race(contenders, lambda found: expect(checksum(rows), checksum(found)), options.rounds)
+        arrow = race(contenders, lambda found: expect(expected, checksum(found)), options.rounds)
         connections = zip(contenders, (server.postgres(), uncached.postgres(), postgres), strict=True)
         by_wire = {name: partial(as_text, connection) for name, connection in connections}
         text = race(by_wire, partial(check_text, rows), options.rounds)
     print_table(["Client", *contenders], [["ADBC, to Arrow", *arrow.values()], ["libpq, as text", *text.values()]])
     report(
         [
-            Ratio("Ten million rows by Flight SQL", "DuckDB", arrow["icepilot"].median / arrow["Peer"].median, 1.5),
-            Ratio("Ten million rows by Postgres", "PostgreSQL", text["icepilot"].median / text["Peer"].median, 1),
+            Ratio(f"Ten million rows by {wire}{note}", peer_name, timings[name].median / timings["Peer"].median, target)
+            for wire, peer_name, timings, target in [
+                ("Flight", "DuckDB", arrow, 1.5),
+                ("Postgres", "PostgreSQL", text, 1),
+            ]
+            for name, note in [("icepilot", ""), (UNCACHED, f", {UNCACHED}")]
         ]
     )
 
@@ -99,14 +103,17 @@ def as_text(connection: psycopg.Connection[Row]) -> PGresult:
     return connection.pgconn.exec_(QUERY.encode())
 
 
-def checksum(rows: pa.Table) -> list[object]:
-    sums = [pc.sum(column).as_py() for column in (rows["id"], rows["account"], pc.binary_length(rows["device"]))]
-    return [len(rows), *sums, pc.max(rows["seen_at"]).as_py(), pc.max(rows["reading"]).as_py()]
+def checksum(rows: pa.Table) -> list[Row]:
+    with duckdb.connect() as reader:
+        return (
+            reader.from_arrow(rows).aggregate("count(*), sum(hash(id, device, account, seen_at, reading))").fetchall()
+        )
 
 
 def check_text(rows: pa.Table, result: PGresult) -> None:
-    """The count, and one row in every ten thousand."""
-    expect(ROWS, result.ntuples)
+    """Every id, and all of one row in ten thousand."""
+    ids = (int(result.get_value(row, 0) or b"") for row in range(result.ntuples))
+    expect((ROWS, sum(range(ROWS))), (result.ntuples, sum(ids)))
     for row in range(0, ROWS, 10_000):
         *found, reading = [(result.get_value(row, column) or b"").decode() for column in range(result.nfields)]
         *wanted, wanted_reading = rows.slice(int(found[0]), 1).to_pylist()[0].values()

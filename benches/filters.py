@@ -11,9 +11,9 @@ from tests.harness.layout import query_until_sorted
 from tests.harness.server import policy, serve
 
 from . import datasets
-from .measure import Timings, expect
+from .measure import Timings, expect, in_turn
 from .report import print_table, progress
-from .targets import Ratio, report
+from .targets import UNCACHED, Ratio, report
 
 LAYOUTS = ("before", "packed", "healed")
 SHAPES = (
@@ -45,11 +45,11 @@ def run(folder: Path, options: argparse.Namespace) -> None:
         client.rows("CALL system.rewrite_data_files('packed.lineitem')")
 
     rows, ratios = [], []
-    for column_cache, note in ((None, ""), ("off", ", no column cache")):
+    for column_cache, note in ((None, ""), ("off", f", {UNCACHED}")):
         walls, cpus = ({layout: Timings() for layout in LAYOUTS} for _ in range(2))
         with serve(folder, datasets.config(lake, column_cache)) as server, server.client() as client:
             for round_ in range(-(WARM_UPS if column_cache is None else 2), options.rounds):
-                for layout in LAYOUTS:
+                for layout in in_turn(LAYOUTS, round_):
                     wall, cpu_before = Timings(), server.process.cpu_seconds()
                     expect(answers, [wall.time(partial(client.rows, sql)) for sql in queries(layout)])
                     if round_ >= 0:

@@ -81,7 +81,9 @@ def measure(folder: Path, scale: int) -> dict[str, tuple[float, int]]:
 
 def command(folder: Path, *arguments: str | Path) -> tuple[float, int]:
     started, peak = time.perf_counter(), 0
-    with subprocess.Popen([binary(), *arguments], cwd=folder, stdout=subprocess.DEVNULL) as child:
+    with subprocess.Popen(
+        [binary(), *arguments], cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    ) as child:
         # The kernel's own account of a child's peak includes its parent's memory.
         while child.poll() is None:
             with suppress(ValueError):

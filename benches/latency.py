@@ -13,7 +13,7 @@ from tests.harness.server import Server, serve
 from tests.harness.services import run_postgres
 
 from . import datasets
-from .measure import Timings, expect, race, rounded
+from .measure import Timings, expect, in_turn, race, rounded
 from .pgbench import pgbench
 from .report import print_table
 from .targets import Ratio, report
@@ -43,8 +43,8 @@ def run(folder: Path, options: argparse.Namespace) -> None:
         for mode in ("simple", "prepared"):
             contenders = [(server.dsn(), "SELECT 1"), (postgres, "SELECT 1"), (server.dsn(), DASHBOARD)]
             ours, peer, dashboard = timings = [Timings() for _ in contenders]
-            for _ in range(options.rounds):
-                for (url, sql), timing in zip(contenders, timings, strict=True):
+            for round_ in range(options.rounds):
+                for (url, sql), timing in in_turn(zip(contenders, timings, strict=True), round_):
                     timing.seconds.append(pgbench(url, sql, TRANSACTIONS, mode).median)
             rows.append([mode, *timings])
             ratios.append(Ratio(f"`SELECT 1`, {mode}", "PostgreSQL", ours.median / peer.median, 2))
@@ -60,7 +60,7 @@ def added_time(server: Server, directly: Callable[[str], str], rounds: int) -> N
     with server.client(engine="duckdb") as client:
         connection = client.connection
         assert isinstance(connection, psycopg.Connection)
-        rendered = client.explain(f"VERBOSE {SMALL}").splitlines()[-1].strip()
+        rendered = "SELECT" + client.explain(f"VERBOSE {SMALL}").partition("SELECT")[2]
 
         def through_proxy() -> str:
             return (connection.pgconn.exec_(SMALL.encode()).get_value(0, 0) or b"").decode()

@@ -2,29 +2,28 @@
 
 import argparse
 import random
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
 import duckdb
 
 from tests.harness import tpch
+from tests.harness.clients import Row
 from tests.harness.lake import Lake
 from tests.harness.server import serve
 
 from . import datasets
-from .measure import Timings, expect, rounded
-from .pgbench import pgbench
+from .measure import Timings, expect, in_turn, rounded
 from .report import print_table, progress
-from .targets import Ratio, report
+from .targets import UNCACHED, Ratio, report
 
-QUERY = "SELECT * FROM tpch.lineitem WHERE l_orderkey = {}"
-ORDERS = 1_500_000
-# TPC-H uses the first eight of every 32 keys.
-KEY = "{0} / 8 * 32 + {0} % 8"
-SCRIPT = f"\\set n random(1, {ORDERS})\n\\set key {KEY.format(':n')}\n{QUERY.format(':key')}"
-LOOKUPS = 640
-NO_RESULT_CACHE = "[groups.default]\nresult_cache = false\n"
+ORDERS, LOOKUPS, MOST_CLIENTS, WARM_UPS = 1_500_000, 640, 32, 3
+PEER = "DuckDB in process"
+
+Ask = Callable[[str], list[Row]]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -32,58 +31,58 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(folder: Path, options: argparse.Namespace) -> None:
-    lake = Lake(folder)
+    lake, chance = Lake(folder), random.Random(1)
     table = datasets.clone(datasets.streamed(1), lake, "tpch.lineitem")
-    (folder / "uncached").mkdir()
-    with (
-        serve(folder, datasets.config(lake) + NO_RESULT_CACHE) as server,
-        serve(folder / "uncached", datasets.config(lake, column_cache="off") + NO_RESULT_CACHE) as uncached,
-        server.client() as client,
-    ):
-        client.rows("CALL system.rewrite_data_files('tpch.lineitem', 'sort', 'l_orderkey')")
-        peer = tpch.reference({"lineitem": datasets.paths(table)})
-        progress("Warming up")
-        pgbench(server.dsn(), SCRIPT, 5 * LOOKUPS)
-        for each in (server, uncached):
-            with each.client() as checked:
-                for sql in [QUERY.format(random_key()) for _ in range(200)]:
-                    expect(sorted(peer.execute(sql).fetchall()), sorted(checked.rows(sql)))
+    with ExitStack() as stack:
+        systems: dict[str, list[Ask]] = {}
+        for name, column_cache in (("icepilot", None), (UNCACHED, "off")):
+            (folder / name).mkdir()
+            server = stack.enter_context(serve(folder / name, datasets.config(lake, column_cache)))
+            systems[name] = [stack.enter_context(server.client()).rows for _ in range(MOST_CLIENTS)]
+            if not column_cache:
+                systems[name][0]("CALL system.rewrite_data_files('tpch.lineitem', 'sort', 'l_orderkey')")
+        peer = stack.enter_context(tpch.reference({"lineitem": datasets.paths(table)}))
+        systems[PEER] = [partial(in_process, peer.cursor()) for _ in range(MOST_CLIENTS)]
+
         rows, ratios = [], []
-        for clients in (1, 32):
-            contenders = {
-                "icepilot": partial(pgbench, server.dsn(), SCRIPT, LOOKUPS // clients, clients=clients),
-                "Without the column cache": partial(
-                    pgbench, uncached.dsn(), SCRIPT, LOOKUPS // clients, clients=clients
-                ),
-                "DuckDB in process": partial(in_process, peer, clients),
-            }
-            medians, walls = ({name: Timings() for name in contenders} for _ in range(2))
-            for _ in range(options.rounds):
-                for name, contender in contenders.items():
-                    latencies = contender()
-                    medians[name].seconds.append(latencies.median)
-                    walls[name].seconds.append(sum(latencies.seconds) / clients)
+        for clients in (MOST_CLIENTS, 1):
+            progress(f"{clients} at a time")
+            medians, walls = ({name: Timings() for name in systems} for _ in range(2))
+            for round_ in range(-WARM_UPS if clients > 1 else 0, options.rounds):
+                queries, answers = [lookup(chance) for _ in range(LOOKUPS)], {}
+                for name in in_turn(systems, round_):
+                    latencies, wall = Timings(), Timings()
+                    answers[name] = wall.time(partial(ask_all, systems[name][:clients], queries, latencies))
+                    if round_ >= 0:
+                        medians[name].seconds.append(latencies.median)
+                        walls[name].seconds.append(wall.median)
+                expect([answers[PEER]] * len(systems), list(answers.values()))
             rows.append([clients, "p50", *medians.values()])
             rows.append([clients, "a second", *(rounded(LOOKUPS / wall.median) for wall in walls.values())])
-            ours, _, theirs = (timing.median for timing in medians.values())
-            ratios.append(Ratio(f"Point lookups, {clients} at a time", "DuckDB", ours / theirs, 1 / 5))
-    print_table(["Clients", "Lookups", *contenders], rows)
+            # With many clients, a median says more of who waits for whom than of the work.
+            ours, uncached, theirs = (timing.median for timing in (medians if clients == 1 else walls).values())
+            work = f"Point lookups, {clients} at a time"
+            ratios += [
+                Ratio(work, "DuckDB", ours / theirs, 0.2),
+                Ratio(f"{work}, {UNCACHED}", "DuckDB", uncached / theirs, 0.2),
+            ]
+    print_table(["Clients", "Lookups", *systems], rows)
     report(ratios)
 
 
-def random_key() -> int:
-    number = random.randint(1, ORDERS)
-    return number // 8 * 32 + number % 8
+def lookup(chance: random.Random) -> str:
+    number = chance.randint(1, ORDERS)
+    # TPC-H uses the first eight of every 32 keys.
+    return f"SELECT * FROM tpch.lineitem WHERE l_orderkey = {number // 8 * 32 + number % 8}"
 
 
-def in_process(peer: duckdb.DuckDBPyConnection, clients: int) -> Timings:
-    latencies = Timings()
+def in_process(cursor: duckdb.DuckDBPyConnection, sql: str) -> list[Row]:
+    return cursor.execute(sql).fetchall()
 
-    def client(cursor: duckdb.DuckDBPyConnection) -> None:
-        for _ in range(LOOKUPS // clients):
-            if not latencies.time(lambda: cursor.execute(QUERY.format(random_key())).fetchall()):
-                raise AssertionError("an order has no rows")
 
-    with ThreadPoolExecutor(clients) as pool:
-        list(pool.map(client, [peer.cursor() for _ in range(clients)]))
-    return latencies
+def ask_all(clients: Sequence[Ask], queries: Sequence[str], latencies: Timings) -> list[list[list[Row]]]:
+    def ask_share(number: int) -> list[list[Row]]:
+        return [sorted(latencies.time(partial(clients[number], sql))) for sql in queries[number :: len(clients)]]
+
+    with ThreadPoolExecutor(len(clients)) as pool:
+        return list(pool.map(ask_share, range(len(clients))))

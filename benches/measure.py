@@ -2,7 +2,7 @@
 
 import statistics
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -43,14 +43,20 @@ def expect(wanted: object, found: object) -> None:
         raise AssertionError(f"expected {str(wanted)[:500]}, got {str(found)[:500]}")
 
 
+def in_turn(contenders: Iterable[T], round_: int) -> list[T]:
+    """A different one starts each round."""
+    listed = list(contenders)
+    first = round_ % len(listed)
+    return listed[first:] + listed[:first]
+
+
 def race(contenders: Mapping[str, Callable[[], T]], check: Callable[[T], None], rounds: int) -> dict[str, Timings]:
-    """Times each contender after one run to warm up. A different one starts each round."""
+    """Times each contender after one run to warm up."""
     names = list(contenders)
     timings = {name: Timings() for name in names}
     for name in names:
         check(contenders[name]())
     for number in range(rounds):
-        first = number % len(names)
-        for name in names[first:] + names[:first]:
+        for name in in_turn(names, number):
             check(timings[name].time(contenders[name]))
     return timings

@@ -9,12 +9,12 @@ from tests.harness.services import installed
 from .measure import Timings
 
 
-def pgbench(url: str, script: str, transactions: int, mode: str = "simple", clients: int = 1) -> Timings:
-    """The latency of each run of `script`, of which each client makes `transactions`."""
+def pgbench(url: str, script: str, transactions: int, mode: str) -> Timings:
+    """The latency of each run of `script`, by one client."""
     with tempfile.TemporaryDirectory(prefix="icepilot-pgbench-") as name:
         folder = Path(name)
-        (folder / "script.sql").write_text(script)
-        options = [f"--protocol={mode}", f"--client={clients}", f"--transactions={transactions}", "--file=script.sql"]
+        (folder / "script.sql").write_text(f"{script};\n")
+        options = [f"--protocol={mode}", f"--transactions={transactions}", "--file=script.sql"]
         command = [str(installed("postgres") / "bin/pgbench"), "--no-vacuum", "--log", *options, url]
         result = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=600)
         if result.returncode != 0:

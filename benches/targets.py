@@ -10,6 +10,8 @@ from tests.harness.services import cache
 from .measure import rounded
 from .report import print_table
 
+UNCACHED = "no column cache"
+
 
 @dataclass(frozen=True)
 class Ratio:

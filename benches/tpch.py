@@ -12,9 +12,9 @@ from tests.harness.lake import Lake
 from tests.harness.server import serve
 
 from . import clusters, datasets
-from .measure import Timings, rounded
+from .measure import Timings, in_turn, rounded
 from .report import print_table, progress
-from .targets import Ratio, report
+from .targets import UNCACHED, Ratio, report
 
 PEER = "DuckDB in process"
 TARGETS = {PEER: 1, "Trino": 1 / 8, "Spark": 1}
@@ -41,7 +41,7 @@ def run(folder: Path, options: argparse.Namespace) -> None:
         if not options.no_uncached:
             (folder / "uncached").mkdir()
             uncached = stack.enter_context(serve(folder / "uncached", datasets.config(lake, "off")))
-            systems["Without the column cache"] = stack.enter_context(uncached.client()).rows
+            systems[UNCACHED] = stack.enter_context(uncached.client()).rows
         for engine in ENGINES if options.pinned else ():
             systems[f"Pinned to {engine}"] = stack.enter_context(server.client(engine=engine)).rows
         systems[PEER] = lambda sql: peer.execute(sql).fetchall()
@@ -54,7 +54,7 @@ def run(folder: Path, options: argparse.Namespace) -> None:
         for round_ in range(options.rounds + 1):
             progress(f"Round {round_} of {options.rounds}" if round_ else "Warming up")
             for number, sql in queries.items():
-                for name, ask in systems.items():
+                for name, ask in in_turn(systems.items(), round_):
                     rows = (timings[number][name] if round_ else Timings()).time(partial(ask, sql))
                     tpch.check_answer(rows, answers[number], TOLERANCES.get(name, 1e-6))
         engines = routed.rows(
@@ -68,8 +68,12 @@ def run(folder: Path, options: argparse.Namespace) -> None:
     ]
     table.append(["Sum of medians", "", *(f"{rounded(total)} s" for total in totals.values())])
     print_table(["Query", "Engine last chosen", *systems], table)
-    work, peers = f"TPC-H SF{options.scale:g}", [name for name in TARGETS if name in totals]
-    report([Ratio(work, name.split()[0], totals["icepilot"] / totals[name], TARGETS[name]) for name in peers])
+    work = f"TPC-H SF{options.scale:g}" + (f", {options.column_cache} cache" if options.column_cache else "")
+    peers = [name for name in TARGETS if name in totals]
+    ratios = [Ratio(work, name.split()[0], totals["icepilot"] / totals[name], TARGETS[name]) for name in peers]
+    if UNCACHED in totals:
+        ratios.append(Ratio(f"{work}, {UNCACHED}", "DuckDB", totals[UNCACHED] / totals[PEER], TARGETS[PEER]))
+    report(ratios)
 
 
 def on_cluster(ask: Callable[[str], list[Row]], sql: str) -> list[Row]:

@@ -55,10 +55,11 @@ def front(origin_url, stack):
 def connect(front, minio, tmp_path, stack):
     """Starts a server whose catalog `lake` is reached through `front`, and returns a client of it."""
 
-    def connect(*layers, storage=minio.properties, **settings):
+    def connect(*layers, storage=minio.properties, column_cache="1GiB", **settings):
         front.layers += layers
         config = catalog_config("lake", {"type": "rest", "uri": front.url, "refresh": "0s"} | storage | settings)
-        return stack.enter_context(stack.enter_context(serve(tmp_path, config)).client())
+        server = stack.enter_context(serve(tmp_path, f'column_cache = "{column_cache}"\n{config}'))
+        return stack.enter_context(server.client())
 
     return connect
 
@@ -289,7 +290,7 @@ def test_vended_credentials_are_renewed_once_they_are_refused(
 ):
     vendor = rest.Vendor(minio, field_name=field_name)
     vendor.endpoint = stack.enter_context(relay(forward(minio.endpoint), vendor.gate)).url
-    client = connect(vendor, storage={}, refresh="1h")
+    client = connect(vendor, storage={}, refresh="1h", column_cache="off")
     client.rows(f"CREATE TABLE {schema}.u AS SELECT * FROM {schema}.t")
     for engine in ENGINES:
         client.pin(engine)
@@ -311,7 +312,7 @@ def test_vended_credentials_are_renewed_before_they_expire(connect, origin, sche
     vendor = rest.Vendor(minio, lifetime_seconds=1)
     gate = stack.enter_context(relay(forward(minio.endpoint), vendor.gate))
     vendor.endpoint = gate.url
-    client = connect(vendor, storage={}, refresh="1h")
+    client = connect(vendor, storage={}, refresh="1h", column_cache="off")
     client.pin(engine)
 
     def tokens_used():

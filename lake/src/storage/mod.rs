@@ -167,6 +167,14 @@ impl Storage {
         }
     }
 
+    /// For reading a file's contents from memory. Fails once vended credentials have expired for good.
+    pub(crate) async fn check_granted(&self, location: &str) -> Result<(), LakeError> {
+        if self.access.is_vended() {
+            Scope::new(&self.access, location).properties().await?;
+        }
+        Ok(())
+    }
+
     /// What another S3 client needs in order to read `location` now.
     pub async fn s3_settings(&self, location: &str) -> Result<S3Settings, LakeError> {
         s3::settings(&Scope::new(&self.access, location)).await

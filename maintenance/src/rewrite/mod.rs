@@ -80,7 +80,8 @@ pub(crate) async fn compare(
     let (old, new) = (Arc::<Fingerprint>::default(), Arc::default());
     for (table, other, fingerprint) in [(before, after, &old), (after, before, &new)] {
         let scan = Scan::of_files(&table.with_metadata_columns(), files_that_differ(table, other))?;
-        let rows = read::rows(&scan, resources.threads, batch_rows(&scan, resources).await?, fingerprint)?;
+        let batch_rows = control.unless_stopped(batch_rows(&scan, resources)).await?;
+        let rows = read::rows(&scan, resources.threads, batch_rows, fingerprint)?;
         control.paced(rows).try_for_each(|_| std::future::ready(Ok(()))).await?;
     }
     if old == new { Ok(()) } else { Err(MaintenanceError::RowsDiffer { old_rows: old.rows(), new_rows: new.rows() }) }
@@ -138,7 +139,7 @@ impl Run<'_> {
 
     async fn write_group(&mut self, group: &RewriteGroup) -> Result<(), MaintenanceError> {
         let scan = Scan::of_files(&self.source, group.files.clone())?;
-        let mut batch_rows = batch_rows(&scan, &self.resources).await?;
+        let mut batch_rows = self.control.unless_stopped(batch_rows(&scan, &self.resources)).await?;
         loop {
             match self.write(&scan, batch_rows).await {
                 // Later rows may be far wider than the sampled ones.
@@ -154,15 +155,15 @@ impl Run<'_> {
         let Resources { memory_bytes, threads, .. } = self.resources;
         let old_rows = Arc::new(Fingerprint::default());
         let for_sort = Resources { memory_bytes: memory_bytes / 4, ..self.resources.clone() };
-        let read = |threads| read::rows(scan, threads, batch_rows, &old_rows).map(|rows| self.control.counted(rows));
+        let read = || read::rows(scan, threads, batch_rows, &old_rows).map(|rows| self.control.counted(rows));
         let rows = match &self.plan.arrangement.order {
-            Order::Arrival => read(1)?,
-            Order::Keys(keys) => sort::sorted(read(threads)?, keys, batch_rows, &for_sort)?,
+            Order::Arrival => self.control.counted(read::rows_in_order(scan, threads, batch_rows, &old_rows)?),
+            Order::Keys(keys) => sort::sorted(read()?, keys, batch_rows, &for_sort)?,
             order @ Order::Z(_) => {
                 let names = order.columns();
                 let sample =
                     self.control.unless_stopped(Sample::draw(&self.plan.table, scan.files.clone(), &names)).await?;
-                z_order::sorted(read(threads)?, sample, batch_rows, &for_sort)?
+                z_order::sorted(read()?, sample, batch_rows, &for_sort)?
             }
         };
         let layout = FileLayout {

@@ -47,7 +47,7 @@ pub(super) fn sorted(
         let input = StreamingTableExec::try_new(schema.clone(), vec![input.clone()], None, [], false, None)?;
         let run =
             SortExec::new(ordering.clone(), Arc::new(input)).execute(0, sorter_context(batch_rows, resources)?)?;
-        Ok(in_background(schema.clone(), vec![run]))
+        Ok(in_background(schema.clone(), vec![run], 1))
     };
     // The merge holds only a few batches of each sorter, and has no way to spill.
     let unbounded: Arc<dyn MemoryPool> = Arc::new(UnboundedMemoryPool::default());

@@ -46,7 +46,7 @@ impl Group {
         footer.demand.rows[self.index].fetch_add(rows as i64, Relaxed);
     }
 
-    /// Decodes and caches what it lacks, unless that turns out too large.
+    /// Decodes and caches what it lacks, unless that turns out too large, or enough others are doing so.
     pub async fn fill(
         &mut self,
         cache: &ColumnCache,
@@ -54,9 +54,9 @@ impl Group {
         columns: &[Column],
     ) -> Result<(), LakeError> {
         let missing: Vec<_> = (0..columns.len()).filter(|position| self.chunks[*position].is_none()).collect();
-        if missing.is_empty() {
+        let Some(_turn) = (!missing.is_empty()).then(|| cache.fillers.try_acquire().ok()).flatten() else {
             return Ok(());
-        }
+        };
         let footer = &reader.footer;
         let demand = &footer.demand.rows[self.index];
         demand.store(0, Relaxed);

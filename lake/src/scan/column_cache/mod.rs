@@ -11,6 +11,7 @@ use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
 use std::time::Duration;
 
 use moka::sync::Cache;
+use tokio::sync::Semaphore;
 use uuid::Uuid;
 
 use crate::{Column, Scan};
@@ -31,6 +32,8 @@ pub(crate) struct ColumnCache {
     chunks: Cache<(u64, usize, i32), Arc<Chunk>>,
     /// By table, on any engine.
     reads: Cache<Uuid, Arc<AtomicU64>>,
+    /// Each holds a row group that is not yet counted.
+    fillers: Semaphore,
 }
 
 /// For each row group of a file, the rows that queries have decoded for themselves since it was last cached.
@@ -46,6 +49,7 @@ impl ColumnCache {
             capacity_bytes,
             chunks: chunks.weigher(|_, chunk: &Arc<Chunk>| chunk.weight().try_into().unwrap_or(u32::MAX)).build(),
             reads: Cache::builder().time_to_idle(KEPT_IDLE).build(),
+            fillers: Semaphore::new(std::thread::available_parallelism().map_or(1, usize::from)),
         }
     }
 
@@ -56,7 +60,6 @@ impl ColumnCache {
         self.chunks.weighted_size()
     }
 
-    /// It bounds what each thread holds while it decodes one.
     fn largest_group_bytes(&self) -> usize {
         (self.capacity_bytes / 8).min(256 << 20) as usize
     }

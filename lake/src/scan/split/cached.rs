@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::{BooleanArray, BooleanBufferBuilder, RecordBatch};
 use arrow::compute::filter_record_batch;
-use datafusion::datasource::physical_plan::parquet::RowGroupAccess;
+use datafusion::datasource::physical_plan::parquet::{ParquetAccessPlan, RowGroupAccess};
 use datafusion::error::Result;
 use datafusion::physical_expr_common::physical_expr::snapshot_generation;
 use datafusion::physical_optimizer::pruning::PruningPredicate;
@@ -12,7 +12,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 use roaring::RoaringTreemap;
 
-use super::{Batches, Split, SplitReader};
+use super::{Batches, SplitReader};
 use crate::scan::column_cache::{BLOCK_ROWS, Block, Group};
 use crate::scan::reader::Reader;
 use crate::scan::source::IcebergSource;
@@ -37,16 +37,18 @@ impl Caching {
 
 impl SplitReader {
     /// The row groups that may hold a match, if each of them is cached or in demand. Otherwise it adds to the demand.
-    pub(super) fn cached_groups(&self, split: &Split, footer: &Footer) -> Option<Vec<Group>> {
+    pub(super) fn cached_groups(
+        &self,
+        file: &LiveFile,
+        footer: &Footer,
+        mut plan: ParquetAccessPlan,
+    ) -> Option<Vec<usize>> {
         let Caching { cache, filtered, .. } = self.caching.as_ref()?;
         // A Bloom filter skips row groups that bounds can't, which is faster still.
-        if footer.has_bloom_filter(filtered)
-            || self.table.deletes_of(&split.file).iter().any(|it| it.is_equality_delete())
-        {
+        if footer.has_bloom_filter(filtered) || self.table.deletes_of(file).iter().any(|it| it.is_equality_delete()) {
             return None;
         }
-        let mut plan = footer.row_groups_in(&split.bytes);
-        let is_tiny = footer.metadata.num_row_groups() == 1 && split.file.rows() <= BLOCK_ROWS as u64;
+        let is_tiny = footer.metadata.num_row_groups() == 1 && file.rows() <= BLOCK_ROWS as u64;
         if let Some(predicate) = self.predicate().filter(|_| !is_tiny) {
             footer.skip_unmatched(&mut plan, &predicate);
         }
@@ -54,7 +56,7 @@ impl SplitReader {
         let groups: Vec<_> = plan.row_group_index_iter().map(find).collect();
         let missing = || groups.iter().filter(|group| !group.is_cached());
         if missing().all(|group| group.is_in_demand(footer)) {
-            return Some(groups);
+            return Some(plan.row_group_indexes());
         }
         if self.parquet.limit.is_none() {
             if let Some(filter) = self.parquet.file_source.filter().filter(|_| !is_tiny) {
@@ -72,17 +74,20 @@ impl SplitReader {
         None
     }
 
-    pub(super) fn read_cached(self: Arc<Self>, file: Arc<LiveFile>, reader: Reader, groups: Vec<Group>) -> Batches {
+    pub(super) fn read_cached(self: Arc<Self>, file: Arc<LiveFile>, reader: Reader, groups: Vec<usize>) -> Batches {
         let read = move |group| self.clone().read_group(file.clone(), reader.clone(), group);
         stream::iter(groups).then(read).try_flatten().boxed()
     }
 
-    async fn read_group(self: Arc<Self>, file: Arc<LiveFile>, reader: Reader, mut group: Group) -> Result<Batches> {
+    /// It is looked up anew, so that a slow reader keeps no more than one row group from being evicted.
+    async fn read_group(self: Arc<Self>, file: Arc<LiveFile>, reader: Reader, index: usize) -> Result<Batches> {
+        let mut blocks = None;
         if let Some(Caching { cache, .. }) = &self.caching {
+            let mut group = Group::find(cache, &reader.footer, index, &self.columns);
             group.fill(cache, (&self.table, &file, &reader), &self.columns).await?;
+            blocks = group.blocks(&reader.footer, &self.columns, self.predicate().as_deref());
         }
-        let index = group.index;
-        let Some(blocks) = group.blocks(&reader.footer, &self.columns, self.predicate().as_deref()) else {
+        let Some(blocks) = blocks else {
             let plan = reader.footer.only_row_group(index);
             return self.read_by_id(file, plan, reader).await;
         };

@@ -73,21 +73,23 @@ impl SplitReader {
 
     pub async fn read(self: Arc<Self>, split: Split) -> Result<Batches> {
         let reader = self.table.reader(&split.file, self.bytes_read.clone()).await?;
-        if let Some(groups) = self.cached_groups(&split, &reader.footer) {
+        // Splits of one file may be read in different ways, so none of those decides which row groups it has.
+        let plan = reader.footer.row_groups_in(&split.bytes);
+        if let Some(groups) = self.cached_groups(&split.file, &reader.footer, plan.clone()) {
+            self.table.storage.check_granted(split.file.location()).await?;
             return Ok(self.read_cached(split.file, reader, groups));
         }
         let is_plain = self.mentioned.iter().all(|field_id| reader.footer.plain.contains(field_id));
         if is_plain && self.table.deletes.runs(&split.file).is_empty() {
-            self.read_by_name(split, reader)
+            self.read_by_name(&split.file, plan, reader)
         } else {
-            let plan = reader.footer.row_groups_in(&split.bytes);
             self.read_by_id(split.file, plan, reader).await
         }
     }
 
-    fn read_by_name(&self, split: Split, reader: Reader) -> Result<Batches> {
-        let end = i64::try_from(split.bytes.end).unwrap_or(i64::MAX);
-        let mut file = PartitionedFile::new("", split.file.bytes()).with_range(split.bytes.start as i64, end);
+    fn read_by_name(&self, file: &LiveFile, plan: ParquetAccessPlan, reader: Reader) -> Result<Batches> {
+        let mut file = PartitionedFile::new("", file.bytes());
+        file.extensions.insert(plan);
         file.extensions.insert(reader);
         let mut parquet = self.parquet.clone();
         parquet.file_groups = vec![FileGroup::new(vec![file])];

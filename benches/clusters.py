@@ -14,7 +14,7 @@ from tests.harness.services import free_port
 
 from .report import progress
 
-TRINO = {"query.max-memory-per-node": "4GB", "query.max-memory": "4GB"}
+TRINO = {"query.max-memory-per-node": "3GB", "query.max-memory": "3GB"}
 SPARK = {"spark.driver.memory": "6g", "spark.sql.defaultCatalog": "lake", "spark.sql.autoBroadcastJoinThreshold": "64m"}
 
 

@@ -96,11 +96,11 @@ def test_no_answer_differs_from_that_of_the_files(lake, tmp_path, size, seed):
 def test_a_file_that_threads_share_gives_each_row_once(lake, tmp_path):
     """Splits are cut by bytes. Here nearly all are in dictionaries, and half of the row groups get cached first."""
     chance, table = random.Random(4), SpecTable.create(lake, "cached.t", Schema(WORD, ID))
-    rows = [{"word": chance.randbytes(500).hex(), "id": number} for number in range(23_000)]
-    [file] = table.commit(table.data(rows, row_group_size=1000, compression="none"))
+    rows = [{"word": chance.randbytes(50).hex(), "id": number} for number in range(230_000)]
+    [file] = table.commit(table.data(rows, row_group_size=9000, compression="none"))
     assert file.entry["file_size_in_bytes"] > 20_000_000
     with start(lake, tmp_path) as server, server.client(engine="datafusion") as client:
-        for count in (11_000, 11_000, 23_000, 23_000, 23_000):
+        for count in (180_000, 180_000, 230_000, 230_000, 230_000):
             sql = f"SELECT count(word), sum(id) FROM cached.t WHERE id < {count}"
             assert client.rows(sql) == [(count, sum(range(count)))]
 

@@ -22,7 +22,11 @@ from .targets import Ratio, report
 KEY = "l_shipdate"
 TARGETS = {"DuckDB": 1, "Spark": 1 / 10, "Trino": 1}
 # Every writer gets the level that icepilot uses, but Trino, which has no setting for it.
-PROPERTIES = {"write.parquet.compression-level": "1", "read.split.open-file-cost": "0"}
+PROPERTIES = {
+    "write.parquet.compression-codec": "zstd",
+    "write.parquet.compression-level": "1",
+    "read.split.open-file-cost": "0",
+}
 # Two groups, and so a task for each core.
 SPARK_OPTIONS = "map('max-concurrent-file-group-rewrites', '2', 'max-file-group-size-bytes', '{}')"
 

@@ -8,6 +8,7 @@ from . import (
     catalog,
     compact,
     connections,
+    detect,
     export,
     filters,
     growth,
@@ -27,7 +28,7 @@ from . import (
 from .report import hardware
 
 BESIDE_TARGETS = [latency, lookup, tpch, routing, filters, compact, health, export, growth, plot]
-OTHERS = [catalog, connections, guards, heal, isolation, plan, sort, stream]
+OTHERS = [catalog, connections, detect, guards, heal, isolation, plan, sort, stream]
 BENCHMARKS = {module.__name__.removeprefix("benches."): module for module in BESIDE_TARGETS + OTHERS}
 
 

@@ -45,6 +45,11 @@ impl Principal {
         Self { user: user.into(), method, standing, expires_at: None, revoked: CancellationToken::new() }
     }
 
+    /// For what icepilot runs by itself.
+    pub fn system(name: &str, standing: Standing) -> Self {
+        Self::new(&format!("system:{name}"), Method::Trusted, standing)
+    }
+
     pub fn rights(&self) -> &Rights {
         &self.standing.rights
     }

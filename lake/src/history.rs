@@ -10,6 +10,7 @@ use iceberg::spec::{MAIN_BRANCH, Operation, Snapshot, SnapshotRef, SnapshotRefer
 use crate::{AsOf, LakeError, Table, Writing};
 
 pub(crate) const OPERATION_ID: &str = "icepilot.operation-id";
+pub(crate) const USER: &str = "icepilot.user";
 const COMMITS_JUDGED: usize = 50;
 
 /// How a table's latest writes came.
@@ -92,7 +93,11 @@ impl Table {
     }
 }
 
-fn writer(snapshot: &Snapshot) -> &'static str {
+pub(crate) fn note<'s>(snapshot: &'s Snapshot, key: &str) -> Option<&'s str> {
+    snapshot.summary().additional_properties.get(key).map(String::as_str)
+}
+
+pub(crate) fn writer(snapshot: &Snapshot) -> &'static str {
     let summary = &snapshot.summary().additional_properties;
     let name = summary.get("engine-name").map(|name| name.to_lowercase()).unwrap_or_default();
     let is_by = |writer: &&str| {

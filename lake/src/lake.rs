@@ -88,11 +88,19 @@ impl Lake {
 
     /// Those of `names` that exist, all from one view of each catalog. No other catalog is asked.
     pub async fn tables(&self, names: &[TableName]) -> Result<HashMap<TableName, Arc<Table>>, LakeError> {
+        self.within_age(names, |attached| attached.refresh).await
+    }
+
+    async fn within_age(
+        &self,
+        names: &[TableName],
+        max_age: fn(&Attached) -> Duration,
+    ) -> Result<HashMap<TableName, Arc<Table>>, LakeError> {
         let mut loads = Vec::new();
         for (catalog, attached) in &self.catalogs {
             let wanted: Vec<_> = names.iter().filter(|name| name.catalog == *catalog).cloned().collect();
             if !wanted.is_empty() {
-                loads.push(self.load(attached.catalog.as_ref(), wanted, attached.refresh));
+                loads.push(self.load(attached.catalog.as_ref(), wanted, max_age(attached)));
             }
         }
         Ok(try_join_all(loads).await?.into_iter().flatten().map(|table| (table.name().clone(), table)).collect())
@@ -101,6 +109,11 @@ impl Lake {
     /// The table as the catalog has it now, whatever `refresh` allows.
     pub async fn latest(&self, name: &TableName) -> Result<Option<Arc<Table>>, LakeError> {
         Ok(self.load(self.catalog(&name.catalog)?, vec![name.clone()], Duration::ZERO).await?.pop())
+    }
+
+    /// [`Self::tables`] as the catalogs have them now.
+    pub async fn all_latest(&self, names: &[TableName]) -> Result<HashMap<TableName, Arc<Table>>, LakeError> {
+        self.within_age(names, |_| Duration::ZERO).await
     }
 
     /// An empty table that comes to exist with its first commit, so that a failed load leaves nothing behind.
@@ -158,7 +171,7 @@ impl Lake {
         try_join_all(tables).await
     }
 
-    async fn table_at(&self, name: TableName, version: Arc<Version>) -> Result<Arc<Table>, LakeError> {
+    pub(crate) async fn table_at(&self, name: TableName, version: Arc<Version>) -> Result<Arc<Table>, LakeError> {
         let read = async { Box::pin(Table::load(name.clone(), &version, &self.caches)).await.map(Arc::new) };
         let Some(location) = version.metadata_location.clone() else { return read.await };
         Ok(self.tables.try_get_with((name.clone(), location, version.metadata.uuid()), read).await?)

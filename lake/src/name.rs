@@ -13,6 +13,23 @@ impl TableName {
     pub fn new(catalog: impl Into<String>, namespace: impl Into<String>, table: impl Into<String>) -> Self {
         Self { catalog: catalog.into(), namespace: namespace.into(), table: table.into() }
     }
+
+    /// From its text. All dots but the first and the last are taken to be the namespace's.
+    pub fn parse(full: &str) -> Option<Self> {
+        let (catalog, rest) = full.split_once('.')?;
+        let (namespace, table) = rest.rsplit_once('.').filter(|(_, table)| !table.is_empty())?;
+        Some(Self::new(catalog, namespace, table))
+    }
+
+    pub fn parts(&self) -> [String; 3] {
+        [&self.catalog, &self.namespace, &self.table].map(String::clone)
+    }
+}
+
+impl From<&[String; 3]> for TableName {
+    fn from([catalog, namespace, table]: &[String; 3]) -> Self {
+        Self::new(catalog, namespace, table)
+    }
 }
 
 impl fmt::Display for TableName {

@@ -19,9 +19,9 @@ const JOB_KEYS: [&str; 3] = ["flink.job-id", "flink.operator-id", "spark.sql.str
 
 /// For one that could not be dropped, or that an engine which was not stopped in time made anew.
 pub const WORK_BRANCH_LASTS: Duration = Duration::from_secs(7 * 86_400);
-const WORK_BRANCH_PREFIX: &str = "icepilot_";
+pub(crate) const WORK_BRANCH_PREFIX: &str = "icepilot_";
 
-/// The branch on which a cluster does an operation's work.
+/// The branch on which an operation's work is done or tried.
 pub fn work_branch(operation_id: &str) -> String {
     format!("{WORK_BRANCH_PREFIX}{operation_id}")
 }
@@ -59,6 +59,10 @@ impl Table {
 
     pub fn has_ref(&self, name: &str) -> bool {
         self.refs().contains_key(name)
+    }
+
+    pub fn has_tag(&self, name: &str) -> bool {
+        self.refs().get(name).is_some_and(|target| !target.is_branch())
     }
 
     pub fn expiry(&self, retention: &Retention, now: DateTime<Utc>) -> Result<Expiry, LakeError> {

@@ -13,7 +13,9 @@ use crate::Remote;
 const DAY: Duration = Duration::from_secs(24 * 3600);
 
 /// How far unasked work may go.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize, strum::IntoStaticStr)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize, strum::IntoStaticStr,
+)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum Autonomy {
@@ -28,6 +30,8 @@ pub enum Autonomy {
 pub struct Policy {
     pub layout: Autonomy,
     pub retention: Autonomy,
+    pub quality: Autonomy,
+    pub schema: Autonomy,
     pub check_every: Duration,
     /// `None` leaves it to the table's `write.target-file-size-bytes`.
     pub target_file_bytes: Option<u64>,
@@ -39,6 +43,14 @@ pub struct Policy {
     pub daily_rewrite_bytes: Option<u64>,
     pub replaces_sort_order: bool,
     pub erases_deletes: bool,
+    /// `None` leaves it to the table's own history.
+    pub freshness: Option<Duration>,
+    pub max_blast_radius: usize,
+    /// How long a fix has to take effect.
+    pub verify_within: Duration,
+    /// After their last commit.
+    pub keep_branches: Duration,
+    pub merge_needs_approval: bool,
 }
 
 /// The times of day, in UTC, at which unasked work may start. It may span midnight.
@@ -55,6 +67,8 @@ impl Policy {
     pub const DEFAULT: Self = Self {
         layout: Autonomy::Suggest,
         retention: Autonomy::Suggest,
+        quality: Autonomy::Suggest,
+        schema: Autonomy::Suggest,
         check_every: Duration::from_secs(30),
         target_file_bytes: None,
         keep_snapshots: None,
@@ -64,9 +78,14 @@ impl Policy {
         daily_rewrite_bytes: None,
         replaces_sort_order: false,
         erases_deletes: false,
+        freshness: None,
+        max_blast_radius: 10,
+        verify_within: Duration::from_secs(30 * 60),
+        keep_branches: DAY.saturating_mul(7),
+        merge_needs_approval: false,
     };
 
-    pub(crate) fn autonomy(&self, kind: OperationKind) -> Autonomy {
+    pub fn autonomy(&self, kind: OperationKind) -> Autonomy {
         use OperationKind::*;
         match kind {
             Expire | Orphans => self.retention,

@@ -39,6 +39,9 @@ pub enum Protocol {
     Postgres,
     Flight,
     Mysql,
+    Mcp,
+    /// For what icepilot asks itself.
+    Internal,
 }
 
 impl Protocol {
@@ -47,6 +50,8 @@ impl Protocol {
             Self::Postgres => "postgres",
             Self::Flight => "flight",
             Self::Mysql => "mysql",
+            Self::Mcp => "mcp",
+            Self::Internal => "internal",
         }
     }
 }

@@ -9,7 +9,9 @@ mod flight;
 mod http;
 pub mod iceberg;
 mod limits;
+pub mod mcp;
 mod mysql;
+pub mod openlineage;
 mod postgres;
 mod tls;
 

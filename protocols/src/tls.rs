@@ -44,12 +44,7 @@ impl Tls {
         let chain = CertificateDer::pem_slice_iter(without_bom(chain)).collect::<Result<Vec<_>, _>>();
         let chain = chain.ok().filter(|chain| !chain.is_empty()).ok_or(TlsError::NoCertificate)?;
         let key = PrivateKeyDer::from_pem_slice(without_bom(key)).map_err(|_| TlsError::NoKey)?;
-        #[expect(
-            deprecated,
-            reason = "it lacks post-quantum key exchange, but every other crate here is built on ring"
-        )]
-        let provider = Arc::new(crypto::ring::default_provider());
-        let config = ServerConfig::builder_with_provider(provider)
+        let config = ServerConfig::builder_with_provider(Arc::new(provider()))
             .with_safe_default_protocol_versions()
             .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, key))
             .map_err(|cause| match cause {
@@ -98,4 +93,9 @@ pub(crate) fn caller(protocol: &'static str, stream: &Stream) -> Caller {
 
 fn without_bom(pem: &[u8]) -> &[u8] {
     pem.strip_prefix(b"\xef\xbb\xbf").unwrap_or(pem)
+}
+
+#[expect(deprecated, reason = "it lacks post-quantum key exchange, but every other crate here is built on ring")]
+pub(crate) fn provider() -> crypto::CryptoProvider {
+    crypto::ring::default_provider()
 }

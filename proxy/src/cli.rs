@@ -59,6 +59,21 @@ pub enum Command {
         #[command(subcommand)]
         action: Option<admin::approvals::Action>,
     },
+    /// See incidents, and apply, undo or dismiss their fixes
+    Incidents {
+        #[command(flatten)]
+        setup: Setup,
+        #[command(subcommand)]
+        action: Option<admin::incidents::Action>,
+    },
+    /// Speak MCP on standard input and output, for a running server. ICEPILOT_KEY holds the API key
+    Mcp {
+        #[command(flatten)]
+        setup: Setup,
+        /// The server's /mcp [default: at the config's listen.http]
+        #[arg(long)]
+        url: Option<url::Url>,
+    },
     /// Check the audit chain
     Audit {
         #[command(flatten)]

@@ -50,7 +50,7 @@ pub async fn serve(
         .fallback(async || {
             (
                 StatusCode::NOT_FOUND,
-                "not found; try /healthz, /readyz, /metrics, /api/v1/approvals or /iceberg/v1/config\n",
+                "not found; try /healthz, /readyz, /metrics, /mcp, /api/v1/approvals or /iceberg/v1/config\n",
             )
         });
     tokio::select! {

@@ -15,6 +15,8 @@ mod idle_rules;
 mod import;
 mod listing;
 mod maintain;
+mod mcp;
+mod notify;
 mod pii;
 mod progress;
 mod report;
@@ -23,7 +25,6 @@ mod server;
 mod signals;
 mod state;
 mod upkeep;
-mod webhook;
 
 use std::io::{self, IsTerminal};
 use std::process::ExitCode;
@@ -69,6 +70,8 @@ fn run(command: Command) -> anyhow::Result<()> {
             Command::Keys { setup, action } => admin::keys::run(&setup.load()?, action).await,
             Command::Password { setup, user } => admin::password::run(&setup.load()?, &user),
             Command::Approvals { setup, action } => admin::approvals::run(&setup.load()?, action).await,
+            Command::Incidents { setup, action } => admin::incidents::run(&setup.load()?, action).await,
+            Command::Mcp { setup, url } => mcp::run(&setup, url).await,
             Command::Audit { setup, action } => admin::audit::run(&setup.load()?, action).await,
             Command::Pii { setup, table, sql } => pii::run(&setup.load()?, table.as_deref(), sql).await,
             Command::Demo(options) => demo::run(options, cpu.handle()).await,

@@ -11,8 +11,8 @@ use anyhow::{Context, anyhow, bail};
 use axum::Router;
 use futures::FutureExt;
 use icepilot_lake::Lake;
-use icepilot_maintenance::{Healer, Procedures};
-use icepilot_protocols::{Backend, Listener, serve_flight, serve_mysql, serve_postgres};
+use icepilot_maintenance::{Healer, Procedures, Sentinel};
+use icepilot_protocols::{Backend, Listener, mcp, serve_flight, serve_mysql, serve_postgres};
 use icepilot_store::{AuditLog, Holder, QueryLog};
 use tokio::net::TcpListener;
 use tokio::runtime::Handle;
@@ -24,7 +24,7 @@ use crate::config::{Config, Listen};
 use crate::gateway::Gateway;
 use crate::signals::Signals;
 use crate::upkeep::Upkeep;
-use crate::{api, catalogs, http, idle_rules, maintain, served, state, webhook};
+use crate::{api, catalogs, http, idle_rules, maintain, notify, served, state};
 
 /// Within the 30 seconds that Kubernetes allows by default.
 const GRACE: Duration = Duration::from_secs(20);
@@ -51,6 +51,7 @@ pub struct Server {
     pub addresses: Listen,
     audit: AuditLog,
     procedures: Procedures,
+    sentinel: Arc<Sentinel>,
     healing: maintain::Threads,
     upkeep: Upkeep,
     shutdown: CancellationToken,
@@ -98,17 +99,25 @@ impl Server {
         let gateway =
             Arc::new(Gateway::new(&config, lake.clone(), store.clone(), logs, maintenance, cpu.clone()).await?);
         let procedures = gateway.procedures();
+        let sentinel = Arc::new(Sentinel::new(procedures.clone(), gateway.clone(), config.incidents.caution));
         let upkeep = Upkeep::start(gateway.engines(), gateway.budgets(), store.clone()).await;
         let upkeep = upkeep.context("could not read what was learned and spent")?;
         let private = Router::new()
             .nest_service("/iceberg", served::routes(config.clone(), gateway.clone(), lake.clone(), log.clone()))
-            .nest("/api/v1", api::routes(gateway.clone()));
+            .nest("/api/v1", api::routes(gateway.clone(), sentinel.clone()))
+            .merge(api::logged_in(mcp::routes(gateway.clone(), config.limits), gateway.clone()));
         let http = (http, config.tls.clone(), gateway.logins().is_open());
 
         let (mut chores, watched) = (JoinSet::new(), gateway.clone());
         chores.spawn(async move { watched.logins().watch_keys().await });
         chores.spawn(tidy_column_cache(lake.clone()));
-        chores.spawn(webhook::announce(config.approvals.clone(), store));
+        let watched = gateway.clone();
+        chores.spawn(async move { watched.watch_views().await });
+        for receiver in config.incidents.receivers.clone() {
+            let courier = notify::Courier::new(receiver, config.incidents.webhook_secret.clone(), store.clone());
+            chores.spawn(courier.await.context("could not read what has been notified")?.run());
+        }
+        chores.spawn(notify::announce(config.approvals.clone(), store));
         let shutdown = CancellationToken::new();
         let mut parts = JoinSet::new();
         parts.spawn(serve_postgres(postgres, gateway.clone(), shutdown.clone()).map(|()| Ok("the postgres listener")));
@@ -127,6 +136,7 @@ impl Server {
             addresses,
             audit,
             procedures,
+            sentinel,
             healing,
             upkeep,
             shutdown,
@@ -138,7 +148,8 @@ impl Server {
     }
 
     pub fn start_healing(&mut self) {
-        let healing = self.healing.handle.spawn(Healer::new(self.procedures.clone()).run(self.shutdown.clone()));
+        let healer = Healer::new(self.procedures.clone()).with_sentinel(self.sentinel.clone());
+        let healing = self.healing.handle.spawn(healer.run(self.shutdown.clone()));
         self.parts.spawn(healing.map(|ended| ended.map(|()| "the healer").context("the healer failed")));
     }
 

@@ -17,11 +17,13 @@ const STORE: &str = "store.db";
 const LOCK: &str = "server.lock";
 const AUDIT_KEY: &str = "audit.key";
 
-/// Makes it if there is none. Commands open it beside a running server.
+/// Makes it if there is none. Commands open it beside a running server. `config` gets the policies that it holds.
 pub async fn open_store(config: &Config) -> anyhow::Result<Store> {
     let key = AuditKey::new(secret(config, config.audit_key.as_ref(), AUDIT_KEY)?.as_bytes());
     fs::create_dir_all(&config.data_dir).with_context(|| format!("could not use {}", config.data_dir.display()))?;
-    Ok(Store::open(&config.data_dir.join(STORE), key).await?)
+    let store = Store::open(&config.data_dir.join(STORE), key).await?;
+    config.adopt_policies(store.policies().await?);
+    Ok(store)
 }
 
 /// For commands that would find nothing in a new store, where a wrong `data_dir` must not pass for an empty one.

@@ -24,8 +24,8 @@ pub use estimate::{Comparison, Estimate, Filter, ScanEstimate, Shape};
 pub use explain::explain;
 pub use group::{Action, Dialect, Feature, Group, Queue, QueueLimits, Rule, Slot};
 pub use guard::{
-    Act, Admitted, ApprovalRule, Budgets, Constants, Guard, GuardSet, Guarded, Guards, MaskTarget, Measure, Meter,
-    Mode, Money, Price, Spent, Warden,
+    Act, Admitted, ApprovalRule, Budgets, Constants, Derivation, Guard, GuardSet, Guarded, Guards, MaskTarget, Measure,
+    Meter, Mode, Money, Price, Spent, Warden,
 };
 pub use learn::{Fingerprint, Lesson, Lessons};
 pub use predict::{Objective, Profile};

@@ -25,7 +25,8 @@ pub use bind::{BoundQuery, Context, Named, POSTGRES_VERSION, Parameters, Source,
 pub use error::{from_datafusion, from_lake};
 pub use function::*;
 pub use parse::write::{
-    AlterTable, CopyFrom, CreateTable, CreateView, Ddl, OnCommit, Procedure, Rename, Routine, Write, command_name,
+    AlterTable, CopyFrom, CreateTable, CreateView, Ddl, OnCommit, OwnRoutine, Procedure, Rename, Routine, SparkRoutine,
+    Write, command_name,
 };
 pub use parse::{
     Control, Decide, ExplainOptions, Modes, Name, Placeholders, Query, SearchPath, SelectSyntax, Statement,

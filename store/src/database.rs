@@ -19,6 +19,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("migrations/3_guardrails.sql"),
     include_str!("migrations/4_maintenance.sql"),
     include_str!("migrations/5_statements.sql"),
+    include_str!("migrations/6_incidents.sql"),
 ];
 
 #[derive(Clone, Debug)]

@@ -106,6 +106,10 @@ impl Store {
         Ok(query.try_map(|row| Ok((row.try_get("id")?, query_record(&row)?))).fetch_all(&self.pool).await?)
     }
 
+    pub async fn last_query_id(&self) -> Result<i64, StoreError> {
+        Ok(sqlx::query_scalar("SELECT coalesce(max(id), 0) FROM queries").fetch_one(&self.pool).await?)
+    }
+
     /// Newest first.
     pub async fn filtered_reads(&self, table_uuid: &str, limit: u32) -> Result<Vec<FilteredRead>, StoreError> {
         let read = |row: SqliteRow| {

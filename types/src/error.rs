@@ -82,6 +82,7 @@ sql_states! {
     BadCopyFileFormat = "22P04",
     UntranslatableCharacter = "22P05",
     NotNullViolation = "23502",
+    CheckViolation = "23514",
     InvalidCursorState = "24000",
     InvalidTransactionState = "25000",
     ActiveSqlTransaction = "25001",

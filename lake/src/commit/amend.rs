@@ -26,6 +26,8 @@ pub enum Amendment {
     /// With the snapshots that only it ever had. Their files stay, as `main` may have taken them over: an expiry by
     /// Iceberg's Java library before 1.10 would delete all that such a snapshot added.
     DropBranch(String),
+    /// Tags that never expire, by name. One that exists stays where it is.
+    Tag(Vec<(String, i64)>),
     Statistics(StatisticsFile),
     Declare(Order, Chooser),
 }
@@ -56,10 +58,7 @@ impl Lake {
 
 impl Amendment {
     fn commit(&self, base: &Table) -> Result<TableCommit, LakeError> {
-        let unmoved = |name: &str| TableRequirement::RefSnapshotIdMatch {
-            r#ref: name.into(),
-            snapshot_id: base.refs().get(name).map(|target| target.snapshot_id),
-        };
+        let unmoved = |name: &str| base.unmoved(name);
         let (mut requirements, updates) = match self {
             Self::Expire { snapshots, refs } => {
                 let refs = refs.iter().map(|name| TableUpdate::RemoveSnapshotRef { ref_name: name.clone() });
@@ -72,9 +71,14 @@ impl Amendment {
                 let reference = SnapshotReference::new(*at, retention);
                 (vec![unmoved(name)], vec![TableUpdate::SetSnapshotRef { ref_name: name.clone(), reference }])
             }
-            Self::DropBranch(name) => {
-                let snapshots = TableUpdate::RemoveSnapshots { snapshot_ids: base.snapshots_only_on(name) };
-                (vec![unmoved(name)], vec![TableUpdate::RemoveSnapshotRef { ref_name: name.clone() }, snapshots])
+            Self::DropBranch(name) => (vec![unmoved(name)], base.without_branch(name).into()),
+            Self::Tag(tags) => {
+                let tag = |(name, at): &(String, i64)| {
+                    let reference =
+                        SnapshotReference::new(*at, SnapshotRetention::Tag { max_ref_age_ms: Some(i64::MAX) });
+                    (unmoved(name), TableUpdate::SetSnapshotRef { ref_name: name.clone(), reference })
+                };
+                tags.iter().filter(|(name, _)| !base.has_ref(name)).map(tag).unzip()
             }
             Self::Statistics(file) => (Vec::new(), vec![TableUpdate::SetStatistics { statistics: file.clone() }]),
             Self::Declare(order, by) => base.declare(order, *by, base).map(|it| (it.requirements, it.updates))?,
@@ -91,7 +95,8 @@ impl Amendment {
             }
             Self::RollBack { to } => latest.snapshot_id() == Some(*to),
             Self::Branch { name, .. } => latest.refs().contains_key(name),
-            Self::DropBranch(name) => !latest.refs().contains_key(name),
+            Self::DropBranch(name) => !latest.has_ref(name),
+            Self::Tag(tags) => tags.iter().all(|(name, _)| latest.has_ref(name)),
             Self::Statistics(file) => latest.metadata.statistics_iter().any(|it| it == file),
             Self::Declare(order, _) => latest.order() == *order,
         }
@@ -99,6 +104,17 @@ impl Amendment {
 }
 
 impl Table {
+    pub(crate) fn unmoved(&self, name: &str) -> TableRequirement {
+        let snapshot_id = self.refs().get(name).map(|target| target.snapshot_id);
+        TableRequirement::RefSnapshotIdMatch { r#ref: name.into(), snapshot_id }
+    }
+
+    /// See [`Amendment::DropBranch`].
+    pub(super) fn without_branch(&self, name: &str) -> [TableUpdate; 2] {
+        let snapshots = TableUpdate::RemoveSnapshots { snapshot_ids: self.snapshots_only_on(name) };
+        [TableUpdate::RemoveSnapshotRef { ref_name: name.into() }, snapshots]
+    }
+
     fn snapshots_only_on(&self, branch: &str) -> Vec<i64> {
         let ancestors = |head: &SnapshotReference| self.ancestors(head.snapshot_id).map(|it| it.snapshot_id());
         let others = self.refs().iter().filter(|(name, _)| *name != branch).flat_map(|(_, head)| ancestors(head));

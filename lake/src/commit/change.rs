@@ -8,7 +8,7 @@ use iceberg::spec::{DataContentType, DataFile};
 use super::delta::{Delta, files_of, identity};
 use crate::{Chooser, LiveFile, Order, Partition, Scan, Table, Urgency};
 
-/// A new snapshot for the main branch of one table.
+/// A new snapshot for the branch that its base is on.
 #[derive(Clone, Debug)]
 pub struct Change {
     pub(super) base: Arc<Table>,
@@ -24,6 +24,18 @@ pub struct Change {
     is_serializable: bool,
     /// Written for it, and then removed by a later step.
     superseded: Vec<String>,
+    /// For the snapshot's summary.
+    pub(super) notes: Vec<(String, String)>,
+    pub(super) ends: Option<Ending>,
+    /// Whether its files were another snapshot's first, and so are never its to delete.
+    pub(crate) borrows_files: bool,
+}
+
+/// A branch that goes away in the same commit, provided that it has not moved.
+#[derive(Clone, Debug)]
+pub(crate) struct Ending {
+    pub branch: String,
+    pub head: i64,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -86,8 +98,25 @@ impl Change {
     }
 
     pub(crate) fn edit(base: &Arc<Table>, Edited { added, removed, changed }: Edited, is_serializable: bool) -> Self {
-        let (reads, superseded) = Default::default();
-        Self { base: base.clone(), kind: Kind::Edit, added, removed, changed, reads, is_serializable, superseded }
+        let (reads, superseded, notes, ends, borrows_files) = Default::default();
+        let (base, kind) = (base.clone(), Kind::Edit);
+        Self { base, kind, added, removed, changed, reads, is_serializable, superseded, notes, ends, borrows_files }
+    }
+
+    pub(crate) fn noting(mut self, key: &str, value: String) -> Self {
+        self.notes.push((key.into(), value));
+        self
+    }
+
+    pub(crate) fn ending(self, ending: Ending) -> Self {
+        Self { ends: Some(ending), ..self }
+    }
+
+    /// The same change, to be committed to a branch.
+    pub fn on_branch(&self, name: &str) -> Self {
+        let mut base = Table::clone(&self.base);
+        base.branch = Some(name.into());
+        Self { base: Arc::new(base), ..self.clone() }
     }
 
     /// Gives the statement's scans of this table. They matter only where its isolation level is serializable.
@@ -156,7 +185,7 @@ impl Change {
 
     /// Every file written for it, superseded ones too.
     pub fn written(&self) -> Vec<String> {
-        let added = self.added.iter().map(|(_, file)| file.file_path().to_owned());
+        let added = self.added.iter().filter(|_| !self.borrows_files).map(|(_, file)| file.file_path().to_owned());
         let mut written: Vec<_> = added.chain(self.superseded.iter().cloned()).collect();
         written.sort();
         written.dedup();

@@ -16,13 +16,13 @@ pub(super) struct Delta {
 }
 
 /// Deletion vectors share their file, so an offset is part of what names an entry.
-pub(super) type Identity<'a> = (&'a str, Option<i64>);
+pub(crate) type Identity<'a> = (&'a str, Option<i64>);
 
-pub(super) fn identity(file: &DataFile) -> Identity<'_> {
+pub(crate) fn identity(file: &DataFile) -> Identity<'_> {
     (file.file_path(), file.content_offset())
 }
 
-pub(super) fn identities(files: &[Arc<LiveFile>]) -> HashSet<Identity<'_>> {
+pub(crate) fn identities(files: &[Arc<LiveFile>]) -> HashSet<Identity<'_>> {
     files.iter().map(|file| identity(&file.data)).collect()
 }
 
@@ -30,7 +30,7 @@ impl Delta {
     pub fn of(change: &Change, current: &Table) -> Self {
         let file_sequence_number = current.metadata.next_sequence_number();
         // Rewritten rows keep the age of the snapshot that they were read from, so that later deletes apply to them.
-        let read = change.base.metadata.current_snapshot().filter(|_| change.is_rewrite());
+        let read = change.base.snapshot().filter(|_| change.is_rewrite());
         let sequence_number = read.map_or(file_sequence_number, |read| read.sequence_number());
         let entry = |(partition, data): &(Partition, DataFile)| {
             let (data, spec_id) = (data.clone(), partition.spec_id);
@@ -82,6 +82,7 @@ impl Delta {
         figures.insert("engine-name".into(), "icepilot".into());
         figures.insert("engine-version".into(), env!("CARGO_PKG_VERSION").into());
         figures.extend(writing.operation_id.clone().map(|id| (history::OPERATION_ID.into(), id)));
+        figures.extend(writing.user.clone().map(|user| (history::USER.into(), user)));
 
         let operation = match self.added.iter().filter(|file| is_data(file)).count() {
             _ if self.is_rewrite => Operation::Replace,
@@ -112,7 +113,7 @@ pub(super) fn is_data(file: &LiveFile) -> bool {
     file.data.content_type() == DataContentType::Data
 }
 
-pub(super) fn files_of(table: &Table) -> impl Iterator<Item = &Arc<LiveFile>> {
+pub(crate) fn files_of(table: &Table) -> impl Iterator<Item = &Arc<LiveFile>> {
     table.data_files().iter().chain(table.delete_files())
 }
 

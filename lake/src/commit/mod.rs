@@ -16,13 +16,14 @@ use std::time::Duration;
 
 use crate::{Lake, LakeError, Outcome, Table, TableName, Urgency};
 pub use amend::Amendment;
-pub(crate) use change::Edited;
 pub use change::{Change, Regrouping};
+pub(crate) use change::{Edited, Ending};
+pub(crate) use delta::{files_of, identities, identity};
 use retry::Backoff;
 
 pub use retry::back_off;
 use snapshot::Draft;
-use validate::validate;
+pub(crate) use validate::validate;
 
 /// The pauses before each look for a commit whose answer was lost. The catalog may still be working on it.
 const CHECK_AFTER: [Duration; 3] = [Duration::ZERO, Duration::from_millis(100), Duration::from_millis(500)];
@@ -55,6 +56,10 @@ pub enum Conflict {
     ColumnRequired(String),
     #[error("another writer upgraded the table's format meanwhile")]
     FormatUpgraded,
+    #[error("branch \"{0}\" was written to or dropped meanwhile")]
+    BranchMoved(String),
+    #[error("{rows} rows of \"{table}\" that are to be deleted or changed were deleted or changed by a later commit")]
+    RowsChanged { table: TableName, rows: u64 },
     #[error("other writers won every attempt that \"commit.retry.num-retries\" allows")]
     Contended,
     #[error("the tables of one commit must share a catalog")]
@@ -66,7 +71,8 @@ pub enum Conflict {
 impl Lake {
     /// Applies all of `changes`, one per table, or none. Not safe to cancel: the caller would lose the outcome.
     pub async fn commit(&self, changes: &[Change]) -> Commit {
-        let is_needed = |change: &&Change| !change.is_empty() || change.base.metadata_location.is_none();
+        let is_needed =
+            |change: &&Change| !change.is_empty() || change.ends.is_some() || change.base.metadata_location.is_none();
         let needed: Vec<_> = changes.iter().filter(is_needed).collect();
         let commit = match needed.first() {
             None => Commit::Applied(Vec::new()),
@@ -135,7 +141,11 @@ impl Lake {
     /// An error means that the catalog was never asked.
     async fn attempt<'a>(&self, changes: &[&'a Change], drafts: &mut Vec<Draft<'a>>) -> Result<Outcome, Conflict> {
         for change in changes {
-            drafts.push(Draft::new(change, validate(change, self.latest(change.base.name()).await?)?));
+            let latest = match self.latest(change.base.name()).await? {
+                Some(latest) => Some(latest.on_branch(change.base.branch()).await?),
+                None => None,
+            };
+            drafts.push(Draft::new(change, validate(change, latest)?));
         }
         let mut commits = Vec::new();
         for draft in drafts {
@@ -188,8 +198,9 @@ impl Conflict {
             | Self::RowsAdded
             | Self::ColumnRequired(_)
             | Self::FormatUpgraded
+            | Self::BranchMoved(_)
             | Self::Contended => true,
-            Self::SeveralCatalogs | Self::Failed(_) => false,
+            Self::SeveralCatalogs | Self::RowsChanged { .. } | Self::Failed(_) => false,
         }
     }
 }

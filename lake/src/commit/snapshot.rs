@@ -40,14 +40,15 @@ impl<'a> Draft<'a> {
     }
 
     pub fn has_effect(&self) -> bool {
-        self.is_creation() || !self.delta.is_empty()
+        self.is_creation() || !self.delta.is_empty() || self.change.ends.is_some()
     }
 
     /// Whether `latest` shows that this draft was applied.
     pub fn is_in(&self, latest: &Table) -> bool {
-        match self.snapshot_id() {
-            Some(id) => latest.metadata.snapshot_by_id(id).is_some(),
-            None => latest.metadata.uuid() == self.current.metadata.uuid(),
+        match (self.snapshot_id(), &self.change.ends) {
+            (Some(id), _) => latest.metadata.snapshot_by_id(id).is_some(),
+            (None, Some(ending)) => !latest.has_ref(&ending.branch),
+            (None, None) => latest.metadata.uuid() == self.current.metadata.uuid(),
         }
     }
 
@@ -66,7 +67,11 @@ impl<'a> Draft<'a> {
             let snapshot = self.write_snapshot(order.sort_order_id).await?;
             requirements.extend(order.requirements);
             updates.extend(order.updates);
-            updates.extend([TableUpdate::AddSnapshot { snapshot }, self.current.move_main_to(self.snapshot_id)]);
+            updates.extend([TableUpdate::AddSnapshot { snapshot }, self.current.advance_to(self.snapshot_id)]);
+        }
+        if let Some(ending) = &self.change.ends {
+            requirements.push(self.current.unmoved(&ending.branch));
+            updates.extend(self.current.without_branch(&ending.branch));
         }
         Ok(self.has_effect().then(|| TableCommit { table: self.name().clone(), requirements, updates }))
     }
@@ -83,14 +88,17 @@ impl<'a> Draft<'a> {
     /// What validation saw, and the manifests were written for.
     fn requirements(&self) -> Vec<TableRequirement> {
         let metadata = &self.current.metadata;
-        vec![
+        let branch = self.current.branch().unwrap_or(MAIN_BRANCH);
+        let mut requirements = vec![
             TableRequirement::UuidMatch { uuid: metadata.uuid() },
             TableRequirement::RefSnapshotIdMatch {
-                r#ref: MAIN_BRANCH.into(),
-                snapshot_id: metadata.current_snapshot_id(),
+                r#ref: branch.into(),
+                snapshot_id: self.current.snapshot_id().filter(|_| !self.current.is_to_fork()),
             },
             TableRequirement::CurrentSchemaIdMatch { current_schema_id: metadata.current_schema_id() },
-        ]
+        ];
+        requirements.extend(self.current.is_to_fork().then(|| self.current.unmoved(MAIN_BRANCH)));
+        requirements
     }
 
     async fn write_snapshot(&mut self, sort_order_id: Option<i32>) -> Result<Snapshot, LakeError> {
@@ -115,13 +123,15 @@ impl<'a> Draft<'a> {
         let writes = files.iter().map(|(location, contents)| current.storage().write(location, contents.clone()));
         join_all(writes).await.into_iter().collect::<Result<(), _>>()?;
 
+        let mut summary = self.delta.summary(&current, writing);
+        summary.additional_properties.extend(self.change.notes.iter().cloned().chain(current.branch_notes()));
         let snapshot = Snapshot::builder()
             .with_snapshot_id(self.snapshot_id)
-            .with_parent_snapshot_id(metadata.current_snapshot_id())
+            .with_parent_snapshot_id(current.snapshot_id())
             .with_sequence_number(metadata.next_sequence_number())
             .with_timestamp_ms(chrono::Utc::now().timestamp_millis().max(metadata.last_updated_ms().saturating_add(1)))
             .with_manifest_list(list_location)
-            .with_summary(self.delta.summary(&current, writing))
+            .with_summary(summary)
             .with_schema_id(metadata.current_schema_id());
         Ok(match next_row_id {
             Some(next) => snapshot.with_row_range(metadata.next_row_id(), next - metadata.next_row_id()).build(),
@@ -135,7 +145,7 @@ impl<'a> Draft<'a> {
         let memory = FileIO::new_with_memory();
         let output = memory.new_output(SCRATCH)?.writer().await?;
         let metadata = &self.current.metadata;
-        let (id, parent, number) = (self.snapshot_id, metadata.current_snapshot_id(), metadata.next_sequence_number());
+        let (id, parent, number) = (self.snapshot_id, self.current.snapshot_id(), metadata.next_sequence_number());
         let mut list = match metadata.format_version() {
             FormatVersion::V1 => ManifestListWriter::v1(output, id, parent),
             FormatVersion::V2 => ManifestListWriter::v2(output, id, parent, number),

@@ -11,7 +11,7 @@ use super::delta::{identities, identity, is_data};
 use crate::{Change, Conflict, LiveFile, Table};
 
 /// Returns the version to build on.
-pub(super) fn validate(change: &Change, latest: Option<Arc<Table>>) -> Result<Arc<Table>, Conflict> {
+pub(crate) fn validate(change: &Change, latest: Option<Arc<Table>>) -> Result<Arc<Table>, Conflict> {
     let base = &change.base;
     let current = match (latest, &base.metadata_location) {
         (None, None) => return Ok(base.clone()),
@@ -19,7 +19,12 @@ pub(super) fn validate(change: &Change, latest: Option<Arc<Table>>) -> Result<Ar
         (Some(latest), Some(_)) if !is_replaced(base, &latest) => latest,
         (_, Some(_)) => return Err(Conflict::TableGone(base.name().clone())),
     };
-    if current.metadata_location != base.metadata_location {
+    if let Some(ending) = &change.ends
+        && current.refs().get(&ending.branch).map(|target| target.snapshot_id) != Some(ending.head)
+    {
+        return Err(Conflict::BranchMoved(ending.branch.clone()));
+    }
+    if (&current.metadata_location, current.snapshot_id()) != (&base.metadata_location, base.snapshot_id()) {
         same_format(change, &current)?;
         no_column_made_required(change, current.metadata.current_schema().as_struct().fields())?;
         changed_files_are_live(change, &current)?;
@@ -136,7 +141,7 @@ fn no_matching_rows_added(change: &Change, current: &Arc<Table>) -> Result<(), C
         |snapshot: &&&SnapshotRef| matches!(snapshot.summary().operation, Operation::Replace | Operation::Delete);
     let harmless: HashSet<_> =
         since.iter().rev().take_while(adds_no_rows).map(|snapshot| snapshot.snapshot_id()).collect();
-    let base_number = base.metadata.current_snapshot().map(|snapshot| snapshot.sequence_number());
+    let base_number = base.snapshot().map(|snapshot| snapshot.sequence_number());
     let holds_old_rows = |file: &LiveFile| {
         is_whole
             && (harmless.contains(&file.snapshot_id)
@@ -151,6 +156,6 @@ fn no_matching_rows_added(change: &Change, current: &Arc<Table>) -> Result<(), C
 
 /// Newest first, back to the base's snapshot or as far as history goes.
 fn snapshots_since<'a>(base: &Table, current: &'a Table) -> Vec<&'a SnapshotRef> {
-    let ancestors = current.metadata.current_snapshot_id().into_iter().flat_map(|id| current.ancestors(id));
+    let ancestors = current.snapshot_id().into_iter().flat_map(|id| current.ancestors(id));
     ancestors.take_while(|snapshot| Some(snapshot.snapshot_id()) != base.snapshot_id()).collect()
 }

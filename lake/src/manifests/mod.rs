@@ -24,12 +24,19 @@ pub(crate) async fn of_snapshot(
     snapshot: &Snapshot,
     caches: &Caches,
 ) -> Result<Vec<Arc<Manifest>>, LakeError> {
+    cached(list(name, version, snapshot).await?, version, caches).await
+}
+
+pub(crate) async fn cached(
+    listed: Vec<ManifestFile>,
+    version: &Version,
+    caches: &Caches,
+) -> Result<Vec<Arc<Manifest>>, LakeError> {
     let metadata = &version.metadata;
     let get = |listed: ManifestFile| {
         let key = (listed.manifest_path.clone(), metadata.uuid(), metadata.current_schema_id(), listed.first_row_id);
         caches.manifests.try_get_with(key, Box::pin(read(listed, version)))
     };
-    let listed = list(name, version, snapshot).await?;
     Ok(stream::iter(listed).map(get).buffered(CONCURRENT_READS).try_collect().await?)
 }
 

@@ -38,6 +38,8 @@ pub(crate) struct Caches {
     pub key_sets: Cache<Uuid, Arc<Vec<KeySet>>>,
     /// By table, metadata location and point in its history.
     pub past: Cache<(TableName, Option<String>, AsOf), Arc<Table>>,
+    /// By table, metadata location and name.
+    pub branches: Cache<(TableName, Option<String>, String), Arc<Table>>,
     pub columns: Option<Arc<ColumnCache>>,
     /// No cache, but shared by all versions of all tables just as they are.
     pub holds: Holds,
@@ -54,6 +56,7 @@ impl Caches {
             keys: bounded(128 * MIB, |keys: &DeletedKeys| keys.rows.get_array_memory_size()),
             key_sets: bounded(256 * MIB, |sets: &Vec<KeySet>| sets.iter().map(KeySet::weight).sum()),
             past: bounded(64 * MIB, |table: &Table| table.weight() as usize),
+            branches: bounded(64 * MIB, |table: &Table| table.weight() as usize),
             columns: None,
             holds: Holds::default(),
         }

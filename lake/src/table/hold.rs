@@ -22,9 +22,13 @@ pub struct Hold {
 impl Table {
     /// `None` for a table without a snapshot.
     pub fn hold(&self) -> Option<Hold> {
-        let (holds, snapshot) = (self.caches.holds.clone(), (self.metadata.uuid(), self.snapshot_id()?));
+        Some(self.hold_snapshot(self.snapshot_id()?))
+    }
+
+    pub fn hold_snapshot(&self, snapshot_id: i64) -> Hold {
+        let (holds, snapshot) = (self.caches.holds.clone(), (self.metadata.uuid(), snapshot_id));
         *holds.0.lock().entry(snapshot).or_default() += 1;
-        Some(Hold { holds, snapshot })
+        Hold { holds, snapshot }
     }
 
     pub fn held_snapshots(&self) -> HashSet<i64> {

@@ -18,6 +18,7 @@ use iceberg::spec::{
 };
 use strum::IntoEnumIterator;
 
+use crate::branch::Merged;
 use crate::deletes::DeleteIndex;
 use crate::manifests::{self, Manifest};
 use crate::scan::{Inventory, NameMapping};
@@ -40,6 +41,8 @@ pub struct Table {
     pub(crate) caches: Caches,
     refs: Arc<BTreeMap<String, SnapshotReference>>,
     snapshot: Option<SnapshotRef>,
+    /// The ref that its commits go to, unless that is `main`. The first of them creates it.
+    pub(crate) branch: Option<Arc<str>>,
     /// Whether its files are a transaction's, and not the snapshot's.
     is_preview: bool,
     /// The current one, except in time travel.
@@ -53,6 +56,7 @@ pub struct Table {
     pub(crate) writing: Writing,
     with_metadata_columns: OnceLock<Arc<Table>>,
     outline: OnceLock<Arc<Outline>>,
+    pub(crate) merges: OnceLock<Vec<Merged>>,
 }
 
 impl Table {
@@ -87,6 +91,7 @@ impl Table {
             caches: caches.clone(),
             refs: version.refs.clone(),
             snapshot: snapshot.cloned(),
+            branch: None,
             is_preview: false,
             iceberg_schema: schema.clone(),
             schema: readable_schema(&columns),
@@ -98,6 +103,7 @@ impl Table {
             writing: Writing::default(),
             with_metadata_columns: OnceLock::new(),
             outline: OnceLock::new(),
+            merges: OnceLock::new(),
         })
     }
 
@@ -111,6 +117,15 @@ impl Table {
     pub(crate) fn with_files_of(&self, other: &Self) -> Self {
         let files = other.data_files().iter().chain(other.delete_files()).cloned().collect();
         Self { snapshot: other.snapshot.clone(), ..self.with_files(files) }
+    }
+
+    /// As one of its snapshots left it, or before the first, and in this version's columns.
+    pub(crate) async fn as_of(&self, snapshot_id: Option<i64>, branch: Option<&str>) -> Result<Self, LakeError> {
+        let missing = |id| LakeError::NoSuchSnapshot { table: self.name.clone(), wanted: format!("snapshot {id}") };
+        let snapshot = snapshot_id.map(|id| self.metadata.snapshot_by_id(id).ok_or_else(|| missing(id))).transpose()?;
+        let (version, schema) = (self.version(), self.metadata.current_schema());
+        let table = Self::load_snapshot(self.name.clone(), &version, snapshot, schema, &self.caches).await?;
+        Ok(Self { branch: branch.map(Into::into), ..table })
     }
 
     /// The same version, for an operation whose files and commits are to differ from those of other writes.

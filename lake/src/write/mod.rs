@@ -50,6 +50,15 @@ pub enum Edit {
     Delete { files: StringArray, positions: Int64Array },
 }
 
+impl Edit {
+    pub(crate) fn rows(&self) -> usize {
+        match self {
+            Self::Insert { rows, .. } => rows.num_rows(),
+            Self::Delete { positions, .. } => positions.len(),
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct FileLayout {
     /// A file ends with the row group that takes it past this size.
@@ -60,7 +69,7 @@ pub struct FileLayout {
     pub threads: usize,
 }
 
-/// What sets the writes of one maintenance operation apart.
+/// What sets the writes of one statement or operation apart.
 #[derive(Clone, Debug, Default)]
 pub struct Writing {
     /// In the names of its files and the summaries of its snapshots, by which both are found after a crash.
@@ -69,6 +78,8 @@ pub struct Writing {
     pub name_suffix: String,
     /// Beside those that the table's properties ask for.
     pub bloom_filters: Vec<String>,
+    /// Whose they are.
+    pub user: Option<String>,
 }
 
 impl Writing {

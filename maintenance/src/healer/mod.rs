@@ -1,6 +1,7 @@
 //! The loop. Checks put what tables need into the queue (`watch`, `needs`), and workers take it from there (`work`).
 //!
 //! Each catalog has a watcher and a worker of its own, so that one which is down or slow holds up no other.
+//! The sentinel has watchers of its own too, so that no survey of a layout delays a detection.
 
 mod approval;
 mod give_way;
@@ -9,20 +10,23 @@ mod schedule;
 mod watch;
 mod work;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use async_trait::async_trait;
 use chrono::Utc;
 use futures::future::join_all;
 use icepilot_lake::{LakeError, TableName, Urgency};
 use icepilot_store::{OperationKind, Proposal, Wish};
 use tokio::sync::{Mutex, mpsc, watch as signal};
+use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use crate::runner::Runner;
-use crate::{Autonomy, MaintenanceError, Procedures, jobs};
+use crate::{Autonomy, MaintenanceError, Procedures, Sentinel};
 use needs::{Needs, Occasion};
+pub(crate) use watch::Checker;
 use watch::Watcher;
 
 /// Each leaves less for the next to do.
@@ -35,6 +39,7 @@ const RECOVER_EVERY: Duration = Duration::from_secs(5);
 
 pub struct Healer {
     runner: Arc<Runner>,
+    sentinel: Option<Arc<Sentinel>>,
     /// Held while a rewrite uses the resources.
     rewriting: Mutex<()>,
     /// By the table's uuid. Only a listing tells whether there are orphans, so it is made by the clock.
@@ -56,24 +61,46 @@ impl Healer {
     /// It works with what `procedures` has.
     pub fn new(procedures: Procedures) -> Self {
         let (rewriting, orphans_sought_at, enqueued, notes) = Default::default();
-        Self { runner: procedures.runner, rewriting, orphans_sought_at, enqueued, notes }
+        Self { runner: procedures.runner, sentinel: None, rewriting, orphans_sought_at, enqueued, notes }
+    }
+
+    pub fn with_sentinel(self, sentinel: Arc<Sentinel>) -> Self {
+        Self { sentinel: Some(sentinel), ..self }
     }
 
     /// Returns soon after `shutdown` is cancelled. Wait for that: dropping it could cut a commit short.
     pub async fn run(self, shutdown: CancellationToken) {
         let lake = &self.runner.lake;
-        let (mut watchers, mut workers, mut senders) = (Vec::new(), Vec::new(), BTreeMap::new());
+        let (mut watchers, mut workers, mut senders) = (Vec::new(), Vec::new(), Vec::new());
         for catalog in lake.catalogs() {
             let (sender, commits) = mpsc::unbounded_channel();
-            senders.insert(catalog.name(), sender);
-            watchers.push(Watcher::new(&self, catalog, commits).run(&shutdown));
+            senders.push((catalog.name(), sender));
+            watchers.push(Watcher::new(&self.runner, &self, catalog, commits).run(&shutdown));
             workers.push(self.keep_working(catalog.name(), &shutdown));
+        }
+        // As tasks, since planning a rewrite keeps this one's thread for long stretches.
+        let mut sentries = JoinSet::new();
+        for (sentinel, catalog) in self.sentinel.iter().flat_map(|it| lake.catalogs().map(move |catalog| (it, catalog)))
+        {
+            let (sender, commits) = mpsc::unbounded_channel();
+            senders.push((catalog.name(), sender));
+            let (sentinel, runner, name, shutdown) =
+                (sentinel.clone(), self.runner.clone(), catalog.name().to_owned(), shutdown.clone());
+            sentries.spawn(async move {
+                let Ok(catalog) = runner.lake.catalog(&name) else { return };
+                Watcher::new(&runner, &*sentinel, catalog, commits).run(&shutdown).await
+            });
+        }
+        if let Some(sentinel) = self.sentinel.clone() {
+            sentries.spawn(sentinel.run(shutdown.clone()));
         }
         let pass_on_commits = async {
             loop {
                 for name in lake.commit_seen().await {
-                    // Sending fails only after the shutdown.
-                    let _ = senders.get(name.catalog.as_str()).map(|sender| sender.send(name));
+                    for (_, sender) in senders.iter().filter(|(catalog, _)| *catalog == name.catalog) {
+                        // Sending fails only after the shutdown.
+                        let _ = sender.send(name.clone());
+                    }
                 }
             }
         };
@@ -86,7 +113,7 @@ impl Healer {
             }
         };
         let chores = shutdown.run_until_cancelled(async { tokio::join!(pass_on_commits, keep_recovering) });
-        tokio::join!(join_all(watchers), join_all(workers), chores);
+        tokio::join!(join_all(watchers), join_all(workers), sentries.join_all(), chores);
     }
 
     /// Finds out how operations ended whose process died, and deletes what they left behind.
@@ -171,12 +198,13 @@ impl Healer {
     }
 }
 
-fn wish(name: &TableName, kind: OperationKind) -> Wish {
-    Wish {
-        table: jobs::blank(name, kind).table,
-        kind,
-        priority: Urgency::Optimization as u8,
-        score: 0.0,
-        requested_by: None,
+#[async_trait]
+impl Checker for Healer {
+    async fn check_table(&self, name: &TableName) -> Result<(), MaintenanceError> {
+        self.check(name).await
     }
+}
+
+pub(crate) fn wish(name: &TableName, kind: OperationKind) -> Wish {
+    Wish { table: name.parts(), kind, priority: Urgency::Optimization as u8, score: 0.0, requested_by: None }
 }

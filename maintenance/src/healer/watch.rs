@@ -4,20 +4,29 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::panic::AssertUnwindSafe;
 use std::time::{Duration, Instant};
 
+use async_trait::async_trait;
 use futures::FutureExt;
 use icepilot_lake::{Catalog, TableName};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
-use super::Healer;
 use super::schedule::Schedule;
+use crate::MaintenanceError;
+use crate::runner::Runner;
 
 /// The longest that a changed policy, or a new table of a catalog that lists cheaply, goes unnoticed by an idle loop.
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
 
+#[async_trait]
+pub(crate) trait Checker: Sync {
+    /// Must be safe to cancel.
+    async fn check_table(&self, name: &TableName) -> Result<(), MaintenanceError>;
+}
+
 pub(super) struct Watcher<'a> {
-    healer: &'a Healer,
+    runner: &'a Runner,
+    checker: &'a dyn Checker,
     catalog: &'a dyn Catalog,
     commits: mpsc::UnboundedReceiver<TableName>,
     schedules: BTreeMap<TableName, Schedule>,
@@ -27,8 +36,13 @@ pub(super) struct Watcher<'a> {
 }
 
 impl<'a> Watcher<'a> {
-    pub fn new(healer: &'a Healer, catalog: &'a dyn Catalog, commits: mpsc::UnboundedReceiver<TableName>) -> Self {
-        Self { healer, catalog, commits, schedules: BTreeMap::new(), listed_at: None, is_unreachable: false }
+    pub fn new(
+        runner: &'a Runner,
+        checker: &'a dyn Checker,
+        catalog: &'a dyn Catalog,
+        commits: mpsc::UnboundedReceiver<TableName>,
+    ) -> Self {
+        Self { runner, checker, catalog, commits, schedules: BTreeMap::new(), listed_at: None, is_unreachable: false }
     }
 
     pub async fn run(mut self, shutdown: &CancellationToken) {
@@ -56,7 +70,7 @@ impl<'a> Watcher<'a> {
 
     /// Says whether the check went well. Not even a panic over one table's files ends the loop.
     async fn check_in_isolation(&self, name: &TableName) -> bool {
-        match AssertUnwindSafe(self.healer.check(name)).catch_unwind().await {
+        match AssertUnwindSafe(self.checker.check_table(name)).catch_unwind().await {
             Ok(Ok(())) => return true,
             Ok(Err(error)) => tracing::warn!(table = %name, %error, "could not check a table"),
             Err(_) => tracing::error!(table = %name, "the check of a table panicked"),
@@ -75,7 +89,7 @@ impl<'a> Watcher<'a> {
     }
 
     fn check_every(&self, name: &TableName) -> Duration {
-        self.healer.runner.policy(name).check_every
+        self.runner.policy(name).check_every
     }
 
     fn waits(&self) -> impl Iterator<Item = (&TableName, Duration)> {
@@ -84,7 +98,7 @@ impl<'a> Watcher<'a> {
     }
 
     async fn find_tables(&mut self) {
-        let listing = self.healer.runner.lake.table_names(self.catalog.name()).await;
+        let listing = self.runner.lake.table_names(self.catalog.name()).await;
         self.listed_at = Some(Instant::now());
         let was_unreachable = std::mem::replace(&mut self.is_unreachable, listing.is_err());
         match listing {

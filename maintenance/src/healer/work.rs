@@ -168,6 +168,5 @@ fn is_optional(intent: &Intent) -> bool {
 }
 
 pub(super) fn table_of(intent: &Intent) -> TableName {
-    let [catalog, namespace, table] = &intent.wish.table;
-    TableName::new(catalog, namespace, table)
+    (&intent.wish.table).into()
 }

@@ -6,6 +6,7 @@ mod manifests;
 mod orphans;
 mod position_deletes;
 mod remote;
+mod revert;
 mod rollback;
 mod statistics;
 
@@ -26,6 +27,7 @@ pub use orphans::{MismatchMode, OrphanRequest};
 pub(crate) use position_deletes::PositionDeletes;
 pub(crate) use remote::drop_branch;
 pub use remote::{Remote, RemoteRewrite};
+pub(crate) use revert::{Revert, Trial};
 pub(crate) use rollback::Rollback;
 pub(crate) use statistics::Statistics;
 
@@ -96,7 +98,7 @@ pub(crate) fn boxed(job: Option<impl Job + 'static>) -> Option<Box<dyn Job>> {
 
 pub(crate) fn blank(name: &TableName, kind: OperationKind) -> Proposal {
     Proposal {
-        table: [&name.catalog, &name.namespace, &name.table].map(String::clone),
+        table: name.parts(),
         table_uuid: None,
         metadata_location: None,
         kind,

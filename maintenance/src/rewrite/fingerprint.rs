@@ -1,15 +1,15 @@
 //! A checksum of rows that ignores their order, and how they are cut into batches.
 
 use std::hash::{BuildHasher, Hash};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use arrow::array::{Array, ArrayRef, AsArray, ListArray, RecordBatch, StructArray};
-use arrow::buffer::{NullBuffer, OffsetBuffer};
-use arrow::datatypes::{DataType, Field};
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
+use arrow::buffer::NullBuffer;
+use arrow::datatypes::DataType;
 use arrow::error::ArrowError;
 use arrow::row::{RowConverter, SortField};
 use foldhash::fast::FixedState;
+use icepilot_lake::without_maps;
 
 /// Any number would do.
 const NULL: u64 = 0x9e37_79b9_7f4a_7c15;
@@ -74,27 +74,10 @@ fn add_column(hashes: &mut [u64], values: &ArrayRef) -> Result<(), ArrowError> {
     Ok(())
 }
 
-/// Arrow's row format has no maps, so each becomes the list of its entries.
-fn without_maps(values: &ArrayRef) -> Result<ArrayRef, ArrowError> {
-    let field = |values: &ArrayRef| Arc::new(Field::new_list_field(values.data_type().clone(), true));
-    let list = |offsets: &OffsetBuffer<i32>, elements: &ArrayRef| -> Result<ArrayRef, ArrowError> {
-        let elements = without_maps(elements)?;
-        Ok(Arc::new(ListArray::try_new(field(&elements), offsets.clone(), elements, values.nulls().cloned())?))
-    };
-    match values.data_type() {
-        DataType::List(_) => list(values.as_list().offsets(), values.as_list::<i32>().values()),
-        DataType::Map(..) => list(values.as_map().offsets(), &(Arc::new(values.as_map().entries().clone()) as _)),
-        DataType::Struct(_) => {
-            let columns: Vec<_> = values.as_struct().columns().iter().map(without_maps).collect::<Result<_, _>>()?;
-            let (fields, nulls) = (columns.iter().map(field).collect(), values.nulls().cloned());
-            Ok(Arc::new(StructArray::try_new_with_length(fields, columns, nulls, values.len())?))
-        }
-        _ => Ok(values.clone()),
-    }
-}
-
 #[cfg(test)]
 mod tests {
+    use std::sync::Arc;
+
     use arrow::array::{Int32Array, Int32Builder, MapBuilder};
 
     use super::*;

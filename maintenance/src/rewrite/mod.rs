@@ -5,7 +5,6 @@ mod read;
 mod sort;
 mod z_order;
 
-use std::collections::{BTreeSet, HashMap};
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
@@ -79,22 +78,12 @@ pub(crate) async fn compare(
 ) -> Result<(), MaintenanceError> {
     let (old, new) = (Arc::<Fingerprint>::default(), Arc::default());
     for (table, other, fingerprint) in [(before, after, &old), (after, before, &new)] {
-        let scan = Scan::of_files(&table.with_metadata_columns(), files_that_differ(table, other))?;
+        let scan = Scan::of_files(&table.with_metadata_columns(), table.files_unlike(other))?;
         let batch_rows = control.unless_stopped(batch_rows(&scan, resources)).await?;
         let rows = read::rows(&scan, resources.threads, batch_rows, fingerprint)?;
         control.paced(rows).try_for_each(|_| std::future::ready(Ok(()))).await?;
     }
     if old == new { Ok(()) } else { Err(MaintenanceError::RowsDiffer { old_rows: old.rows(), new_rows: new.rows() }) }
-}
-
-fn files_that_differ(table: &Table, other: &Table) -> Vec<Arc<LiveFile>> {
-    let deletes = |table: &Table, file: &LiveFile| -> BTreeSet<_> {
-        table.deletes_of(file).iter().map(|it| (it.location().to_owned(), it.data.content_offset())).collect()
-    };
-    let others: HashMap<_, _> = other.data_files().iter().map(|file| (file.location(), file)).collect();
-    let differs =
-        |file: &LiveFile| others.get(file.location()).is_none_or(|it| deletes(other, it) != deletes(table, file));
-    table.data_files().iter().filter(|file| differs(file)).cloned().collect()
 }
 
 pub(crate) fn files_only_in(table: &Table, other: &Table) -> Vec<Arc<LiveFile>> {

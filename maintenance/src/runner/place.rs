@@ -22,7 +22,7 @@ impl Procedures {
         operation_id: &str,
     ) -> Result<Places, MaintenanceError> {
         let statement = Statement {
-            table: [&table.catalog, &table.namespace, &table.table].map(String::clone),
+            table: table.parts(),
             kind,
             priority: urgency_of(kind) as u8,
             requested_by: user.into(),

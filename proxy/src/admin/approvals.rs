@@ -4,7 +4,7 @@ use chrono::Utc;
 use clap::{Args, Subcommand};
 use icepilot_store::{Approval, ApprovalStatus, Ruling, Store, Undecidable};
 
-use super::moment;
+use super::{labelled, moment};
 use crate::config::Config;
 use crate::report::{self, Align};
 use crate::state;
@@ -86,13 +86,5 @@ fn show(
         ("decided by", decided_by.clone()),
         ("comment", comment.clone()),
     ];
-    let mut lines = vec![format!("approval {id} is {}", <&str>::from(status))];
-    for (label, text) in fields.into_iter().filter_map(|(label, text)| Some((label, text?))) {
-        // The bar keeps a line of the requester's text from passing for one of ours.
-        let labels = std::iter::once(label).chain(std::iter::repeat(""));
-        lines.extend(
-            labels.zip(text.lines()).map(|(label, line)| format!("  {label:<10} | {}", report::printable(line))),
-        );
-    }
-    report::print(lines.join("\n"))
+    report::print(format_args!("approval {id} is {}{}", <&str>::from(status), labelled(fields)))
 }

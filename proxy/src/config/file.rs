@@ -10,7 +10,7 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use super::values::{Address, Amount, Hours, Period, Secret, Size, SizeOrOff};
-use super::{Priority, catalog, guards, identity};
+use super::{Priority, catalog, guards, identity, incidents};
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -37,6 +37,8 @@ pub struct File {
     pub oidc: Option<identity::OidcSection>,
     pub maintenance: Maintenance,
     pub policies: Vec<Policy>,
+    pub incidents: incidents::Section,
+    pub notifications: Vec<Spanned<incidents::ReceiverSection>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -139,6 +141,7 @@ pub enum Protocol {
     Postgres,
     Mysql,
     Flight,
+    Mcp,
 }
 
 #[derive(Deserialize)]
@@ -184,7 +187,14 @@ pub struct Policy {
     pub daily_rewrite: Option<Size>,
     pub replace_sort_order: Option<bool>,
     pub erase_deletes: Option<bool>,
-    pub freshness: Option<Period>,
+    pub freshness: Option<Spanned<Period>>,
+    pub max_blast_radius: Option<usize>,
+    pub verify_within: Option<Spanned<Period>>,
+    pub rerun: Option<Spanned<Secret>>,
+    pub keep_branches: Option<Spanned<Period>>,
+    pub merge_approval: Option<bool>,
+    #[serde(default)]
+    pub verifiers: BTreeMap<String, Spanned<String>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -200,13 +210,9 @@ pub struct Domains {
 impl File {
     /// The keys set here that belong to parts of icepilot that don't exist yet.
     pub fn inert_keys(&self) -> Vec<&'static str> {
-        let in_policy = |is_set: fn(&Policy) -> bool| self.policies.iter().any(is_set);
         let keys = [
             ("contracts_dir", self.contracts_dir.is_some()),
-            ("autonomy.quality", in_policy(|policy| policy.autonomy.quality.is_some())),
-            ("autonomy.schema", in_policy(|policy| policy.autonomy.schema.is_some())),
-            ("autonomy.ingest", in_policy(|policy| policy.autonomy.ingest.is_some())),
-            ("freshness", in_policy(|policy| policy.freshness.is_some())),
+            ("autonomy.ingest", self.policies.iter().any(|policy| policy.autonomy.ingest.is_some())),
         ];
         keys.into_iter().filter_map(|(key, is_set)| is_set.then_some(key)).collect()
     }

@@ -4,16 +4,15 @@ use std::collections::BTreeMap;
 use std::num::NonZeroU64;
 use std::time::Duration;
 
-use icepilot_access::{Pattern, is_private_url};
+use icepilot_access::Pattern;
 use icepilot_lake::TableName;
 use icepilot_router::{ApprovalRule, Guard, GuardSet, MaskTarget, Measure, Mode};
 use icepilot_sql::{Mask, RowFilter};
 use serde::Deserialize;
 use toml::Spanned;
-use url::Url;
 
 use super::Config;
-use super::resolve::{Names, positive, table_pattern};
+use super::resolve::{Names, positive, table_pattern, webhook};
 use super::source::Problem;
 use super::values::{Amount, Operations, Period, Secret, Size};
 
@@ -26,6 +25,7 @@ pub struct Section {
     include: Vec<Spanned<String>>,
     warn: Option<Spanned<Warn>>,
     read_only: bool,
+    branch_only: bool,
     max_scan: Option<Size>,
     max_files: Option<NonZeroU64>,
     max_rows: Option<NonZeroU64>,
@@ -132,6 +132,7 @@ impl<'a> Known<'a> {
             (Measure::DailyCost, money(&section.daily_cost)),
         ];
         let mut guards = Vec::from_iter(section.read_only.then_some(Guard::ReadOnly));
+        guards.extend(section.branch_only.then_some(Guard::BranchOnly));
         guards.extend(limits.into_iter().filter_map(|(measure, limit)| Some(Guard::Limit(measure, limit?))));
         for tables in &section.require_partition_filter {
             guards.push(Guard::PartitionFilter(table_pattern(tables, self.catalogs)?));
@@ -178,15 +179,10 @@ impl<'a> Known<'a> {
 }
 
 pub(super) fn approvals(section: ApprovalsSection) -> Result<ApprovalsConfig, Problem> {
-    if let Some(webhook) = &section.webhook
-        && !Url::parse(webhook.get_ref().expose()).is_ok_and(|url| is_private_url(&url))
-    {
-        return Err(Problem::at(webhook, "`webhook` must be an https URL, or an http one on loopback"));
-    }
     Ok(ApprovalsConfig {
         expire_after: positive("expire_after", section.expire_after)?.unwrap_or(DEFAULT_EXPIRY),
         wait: section.wait.map_or(DEFAULT_WAIT, |wait| wait.0),
-        webhook: section.webhook.map(Spanned::into_inner),
+        webhook: section.webhook.map(|url| webhook("webhook", url)).transpose()?,
         webhook_secret: section.webhook_secret,
     })
 }
@@ -215,6 +211,11 @@ impl Config {
                 }
             }
         }
+        let checks = |table| (self.policy(table).merge_needs_approval, self.verifiers(table));
+        let ((needs_approval, verifiers), (still_does, still_there)) = (checks(from), checks(to));
+        if (needs_approval && !still_does) || verifiers.keys().any(|name| !still_there.contains_key(name)) {
+            return Err(left("a policy checks the merges".into()));
+        }
         for (name, role) in &self.roles {
             let denials = |table: &TableName| {
                 let denials =
@@ -238,7 +239,7 @@ fn as_applied_to(guard: &Guard, table: &TableName) -> Option<(Guard, &'static st
         Guard::Approval(rule) => {
             (Guard::Approval(ApprovalRule { tables: None, ..rule.clone() }), "needs approval for some use")
         }
-        Guard::ReadOnly | Guard::Limit(..) | Guard::Mask(..) => return None,
+        Guard::ReadOnly | Guard::BranchOnly | Guard::Limit(..) | Guard::Mask(..) => return None,
     };
     guard.tables().is_none_or(|tables| tables.matches_in_any_case(&table.to_string())).then_some(applied)
 }

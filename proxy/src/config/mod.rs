@@ -6,6 +6,7 @@ mod file;
 mod group;
 mod guards;
 mod identity;
+mod incidents;
 mod listen;
 mod location;
 mod policy;
@@ -19,20 +20,21 @@ mod values;
 use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, anyhow};
 use bytesize::ByteSize;
 use icepilot_access::{OidcSettings, User};
-use icepilot_lake::TableName;
-use icepilot_maintenance::Policy;
 use icepilot_protocols::{Limits, Tls};
 use icepilot_router::Price;
+use parking_lot::RwLock;
 
 pub use catalog::{CatalogConfig, CatalogKind};
 pub use engine::{Cluster, EngineConfig, EngineKind};
 pub use group::{GroupConfig, Priority};
 pub use guards::ApprovalsConfig;
 pub use identity::{Role, anyone};
+pub use incidents::{Format, IncidentsConfig, Receiver};
 pub use listen::Listen;
 pub use policy::PolicyRule;
 pub use selector::{Origin, Selector};
@@ -70,6 +72,9 @@ pub struct Config {
     pub column_cache: Option<ByteSize>,
     pub maintenance: MaintenanceConfig,
     pub policies: Vec<PolicyRule>,
+    /// Those of `CALL system.set_policy`, once the store is open. Clones share them.
+    set_policies: Arc<RwLock<Vec<PolicyRule>>>,
+    pub incidents: IncidentsConfig,
     /// Keys that the file sets and that nothing reads yet.
     pub inert_keys: Vec<&'static str>,
     /// For the audit chain, which says which of them have changed.
@@ -122,11 +127,6 @@ impl Config {
                 (name.into(), EngineConfig { kind, memory: None, largest_scan: None, price: Price::default() })
             })
             .into()
-    }
-
-    pub fn policy(&self, table: &TableName) -> Policy {
-        let embedded = self.catalogs.get(&table.catalog).is_some_and(|catalog| catalog.embedded);
-        policy::of(table, &self.policies, embedded)
     }
 
     pub fn spill_dir(&self) -> PathBuf {

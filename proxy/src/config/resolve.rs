@@ -6,15 +6,16 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use icepilot_access::Pattern;
+use icepilot_access::{Pattern, is_private_url};
 use toml::Spanned;
+use url::Url;
 
 use super::file::{self, File};
 use super::source::{Problem, Sections};
-use super::values::Period;
+use super::values::{Period, Secret};
 use super::{
     CatalogConfig, Config, DEFAULT_GROUP, EMBEDDED_CATALOG, EngineConfig, EngineKind, MaintenanceConfig,
-    ResultCacheConfig, Selector, catalog, engine, group, guards, identity, listen, location, policy,
+    ResultCacheConfig, Selector, catalog, engine, group, guards, identity, incidents, listen, location, policy,
 };
 
 const DEFAULT_DATA_DIR: &str = "icepilot-data";
@@ -56,6 +57,7 @@ pub fn config((file, sections): (File, Sections), folder: &Path, data_dir: Optio
     let policies =
         file.policies.into_iter().map(|rule| policy::resolve(rule, &catalog_names)).collect::<Result<_, _>>()?;
 
+    let incidents = incidents::resolve(file.incidents, file.notifications, &catalog_names)?;
     let maintenance = maintenance(file.maintenance, &engines)?;
     Ok(Config {
         data_dir,
@@ -80,6 +82,8 @@ pub fn config((file, sections): (File, Sections), folder: &Path, data_dir: Optio
         column_cache: file.column_cache.map_or(Some(ByteSize::gib(2)), |size| size.0),
         maintenance,
         policies,
+        set_policies: Default::default(),
+        incidents,
         inert_keys,
         sections,
     })
@@ -112,6 +116,13 @@ pub(super) fn table_pattern(tables: &Spanned<String>, catalogs: &Names) -> Resul
         catalogs.find(catalog, tables)?;
     }
     Ok(Pattern(tables.get_ref().clone()))
+}
+
+pub(super) fn webhook(key: &str, url: Spanned<Secret>) -> Result<Secret, Problem> {
+    if !Url::parse(url.get_ref().expose()).is_ok_and(|url| is_private_url(&url)) {
+        return Err(Problem::at(&url, format!("`{key}` must be an https URL, or an http one on loopback")));
+    }
+    Ok(url.into_inner())
 }
 
 pub(super) fn positive(key: &str, period: Option<Spanned<Period>>) -> Result<Option<Duration>, Problem> {

@@ -60,6 +60,7 @@ impl Selector {
             file::Protocol::Postgres => Protocol::Postgres,
             file::Protocol::Mysql => Protocol::Mysql,
             file::Protocol::Flight => Protocol::Flight,
+            file::Protocol::Mcp => Protocol::Mcp,
         });
         let [user, application_name, tag] = [user, application_name, tag].map(|text| text.clone().map(Pattern));
         Ok(Self { user, protocol, application_name, tag, group: groups.find(group.get_ref(), group)? })

@@ -2,6 +2,8 @@ use icepilot_maintenance::Autonomy;
 use icepilot_router::{Guard, MaskTarget, Measure, Mode};
 use icepilot_sql::Mask;
 
+use icepilot_lake::TableName;
+
 use super::*;
 
 const SQL_CATALOG: &str = "[catalogs.prod]\ntype = 'sql'\nuri = 'sqlite:///c.db'\nwarehouse = 'file:///w'\n";

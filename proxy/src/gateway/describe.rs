@@ -4,10 +4,10 @@ use icepilot_protocols::Description;
 use icepilot_sql::{Control, CreateTable, Parameters, Statement, WireCommand, Write, bind_decision, call_parameters};
 use icepilot_types::{QueryError, Type};
 
+use super::call;
 use super::request::Request;
 use super::session::unsupported;
 use super::stream::{EXPLAIN_COLUMN, text_column};
-use super::write::call_columns;
 
 impl Request {
     pub async fn describe(&self, statement: &Statement, declared: &[Option<Type>]) -> Result<Description, QueryError> {
@@ -36,7 +36,7 @@ impl Request {
                 }
                 Write::Call(call) => (
                     self.without_tables(|context| call_parameters(call, context, declared))?,
-                    Some(call_columns(call.routine)),
+                    Some(call::columns(call.routine)),
                 ),
                 Write::Copy(_) | Write::Truncate(_) | Write::CreateTable(_) | Write::Define(_) => (as_declared(), None),
                 Write::Unsupported(command) => return Err(unsupported(command)),

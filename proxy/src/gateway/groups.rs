@@ -2,15 +2,16 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Context;
 use bytesize::ByteSize;
 use icepilot_engines::{DataFusion, DuckDb, Limits, Spark, Trino};
 use icepilot_lake::Lake;
-use icepilot_router::{Dialect, Engine, Group, Guards, NamedEngine, Queue};
+use icepilot_router::{Dialect, Engine, Group, GuardSet, Guards, NamedEngine, Objective, Queue, QueueLimits};
 
 use super::threads::Threads;
-use crate::config::{Cluster, Config, EngineKind, GroupConfig};
+use crate::config::{Cluster, Config, EngineKind, GroupConfig, Priority};
 use crate::state;
 
 pub(super) struct Builder<'a> {
@@ -66,6 +67,23 @@ impl Builder<'_> {
             groups.insert(name.clone(), Arc::new(group));
         }
         Ok(groups)
+    }
+
+    pub fn unguarded(&self, name: &str, engines: &[NamedEngine], own_engine: &NamedEngine) -> anyhow::Result<Group> {
+        Ok(Group {
+            name: name.into(),
+            engines: engines.iter().chain([own_engine]).cloned().collect(),
+            finisher: own_engine.engine.clone(),
+            dialect: None,
+            objective: Objective::default(),
+            learning: false,
+            guards: Guards { group: name.into(), set: GuardSet::default(), hash_key: state::hash_key(self.config)? },
+            rules: Vec::new(),
+            queue: Queue::new(name, QueueLimits { max_concurrent: None, max_queued: 0, timeout: Duration::ZERO }),
+            statement_timeout: None,
+            result_cache: false,
+            cpu: self.threads.of(Priority::Normal),
+        })
     }
 
     /// The group's DataFusion, or else one of its own within its memory.

@@ -1,11 +1,14 @@
 //! What stands behind every listener: logins, sessions, and the steps from a statement to its rows.
 
 mod approval;
+mod call;
 mod describe;
 mod docket;
 mod explain;
 mod groups;
 mod guards;
+mod host;
+mod lineage;
 mod mysql;
 mod native;
 mod plans;
@@ -21,19 +24,21 @@ mod temporary;
 mod threads;
 mod transaction;
 mod turn;
+mod verifiers;
 mod view;
 mod write;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use icepilot_access::{Logins, Principal, TOKEN_USER, without_keys};
-use icepilot_lake::Lake;
+use icepilot_lake::{Lake, TableName};
 use icepilot_maintenance::{Examiner, Procedures, Setup};
 use icepilot_protocols::{Backend, Client};
 use icepilot_router::{Budgets, Group, GuardSet, NamedEngine, ResultCache, Warden};
 use icepilot_store::{AuditLog, Event, EventKind, QueryLog, Store};
 use icepilot_types::{QueryError, SqlState};
+use parking_lot::RwLock;
 use tokio::runtime::Handle;
 
 use crate::config::{Config, anyone};
@@ -54,6 +59,8 @@ struct Shared {
     audit: AuditLog,
     logins: Logins,
     groups: BTreeMap<String, Arc<Group>>,
+    /// Has no guards, and runs only the admin's verifiers.
+    verifying: Arc<Group>,
     /// The guards of all the groups. What one of them masks is kept out of what anyone's statements leave behind.
     everyone: GuardSet,
     budgets: Arc<Budgets>,
@@ -66,6 +73,8 @@ struct Shared {
     parsed: ParsedQueries,
     plans: Plans,
     results: ResultCache,
+    /// With the ids of their incidents.
+    under_repair: RwLock<HashMap<TableName, i64>>,
     _threads: Threads,
 }
 
@@ -106,6 +115,7 @@ impl Gateway {
         let builder = groups::Builder { config, lake: &lake, threads: &threads };
         let (engines, own_engine) = (builder.engines()?, builder.own_engine()?);
         let groups = builder.groups(&engines)?;
+        let verifying = Arc::new(builder.unguarded("system:verifiers", &engines, &own_engine)?);
         let watched = engines.clone();
         let is_busy = Arc::new(move || watched.iter().any(|engine| engine.running() > 0));
         let procedures = Procedures::open(lake.clone(), store.clone(), Setup { is_busy, ..maintenance }).await?;
@@ -120,6 +130,7 @@ impl Gateway {
             audit,
             logins,
             groups,
+            verifying,
             everyone: config.all_guards(),
             budgets: Arc::default(),
             engines,
@@ -129,8 +140,13 @@ impl Gateway {
             parsed: ParsedQueries::new(),
             plans: Plans::new(),
             results,
+            under_repair: RwLock::default(),
             _threads: threads,
         })))
+    }
+
+    pub fn config(&self) -> &Config {
+        &self.0.config
     }
 
     pub fn engines(&self) -> &[NamedEngine] {

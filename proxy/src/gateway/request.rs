@@ -42,6 +42,7 @@ impl Request {
 
     pub async fn run(&self, query: &Query, output: &mut Output) -> Result<(), QueryError> {
         let planned = self.admit(("SELECT", &[]), query, &mut output.recorder).await?;
+        self.tell_of_repairs(&planned.query);
         let (mut batches, slot) = match self.turn(&planned).await? {
             Turn::Reused(batches, reuse) => {
                 output.recorder.cached(reuse.reason());
@@ -70,6 +71,7 @@ impl Request {
         recorder: &mut Recorder,
     ) -> Result<(Arc<Admitted>, BatchStream, Slot<'_>), QueryError> {
         let query = self.admit(write, query, recorder).await?.query.clone();
+        self.tell_of_repairs(&query);
         let slot = self.slot(&query).await?;
         let batches = self.start(&query, Trials::Never)?;
         Ok((query, batches, slot))

@@ -49,7 +49,7 @@ impl Request {
             }
             // Each round reads them all anew, so that the last has them from one view of each catalog.
             let names: Vec<_> = in_lake.iter().cloned().collect();
-            let found = self.view.read(lake, &names).await.map_err(|error| from_lake(&error))?;
+            let found = self.view.read(lake, &names).await?;
             for candidates in std::mem::take(&mut lookups) {
                 for name in candidates {
                     if found.contains_key(&name) || tables.contains_key(&name) {
@@ -113,9 +113,7 @@ impl Request {
     pub async fn target(&self, name: &Name) -> Result<Arc<Table>, QueryError> {
         let (candidates, otherwise) = self.changeable(name);
         for candidate in candidates {
-            if let Some(table) =
-                self.view.target(&self.shared.lake, &candidate).await.map_err(|error| from_lake(&error))?
-            {
+            if let Some(table) = self.view.target(&self.shared.lake, &candidate).await? {
                 return Ok(table);
             }
             if self.is_view(&candidate).await? {

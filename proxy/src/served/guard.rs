@@ -116,6 +116,7 @@ impl Caller<'_> {
             Guard::Mask(..) => Some("masks"),
             Guard::RowFilter(..) => Some("row filters"),
             Guard::Approval(_) => Some("rules for approval"),
+            Guard::BranchOnly => Some("branch_only"),
             Guard::ReadOnly | Guard::Limit(..) | Guard::PartitionFilter(_) => None,
         });
         let group = &guards.group;

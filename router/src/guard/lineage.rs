@@ -12,6 +12,8 @@ use super::{GuardSet, Guarded, MaskTarget, Mode, Warden};
 pub(super) struct Lineage {
     inputs: HashMap<String, Vec<Column>>,
     constants: HashMap<String, Vec<String>>,
+    /// The fields that are more than another column under a new name or type.
+    computed: HashSet<String>,
     aliases: HashSet<String>,
 }
 
@@ -19,7 +21,9 @@ impl Lineage {
     pub fn of(plan: &LogicalPlan, sources: &HashMap<String, Source>) -> Self {
         let mut inputs: HashMap<String, Vec<Column>> = HashMap::new();
         let mut constants: HashMap<String, Vec<String>> = HashMap::new();
+        let mut computed = HashSet::new();
         let mut add = |field: &String, from: &Expr| {
+            computed.extend((!is_plain(from)).then(|| field.clone()));
             inputs.entry(field.clone()).or_default().extend(columns_of(from));
             constants.entry(field.clone()).or_default().extend(constants_of(from));
         };
@@ -44,20 +48,27 @@ impl Lineage {
                 Ok(TreeNodeRecursion::Continue)
             })
         });
-        Self { inputs, constants, aliases: sources.keys().cloned().collect() }
+        Self { inputs, constants, computed, aliases: sources.keys().cloned().collect() }
     }
 
     /// Each is a scan's alias, and the name of one of its columns.
     pub fn behind(&self, expr: &Expr) -> BTreeSet<(&str, &str)> {
-        let own = columns_of(expr);
-        let mut pending: Vec<_> = own.iter().flat_map(|column| self.inputs.get(&column.name)).flatten().collect();
+        self.reached(expr, |_| true)
+    }
+
+    /// Those of them whose values arrive as they are.
+    pub fn copied(&self, expr: &Expr) -> BTreeSet<(&str, &str)> {
+        self.reached(expr, |field| !self.computed.contains(field))
+    }
+
+    fn reached(&self, expr: &Expr, follows: impl Fn(&String) -> bool) -> BTreeSet<(&str, &str)> {
+        let (own, inputs) = (columns_of(expr), |field: &String| self.inputs.get(field).filter(|_| follows(field)));
+        let mut pending: Vec<_> = own.iter().flat_map(|column| inputs(&column.name)).flatten().collect();
         let (mut seen, mut stored) = (HashSet::new(), BTreeSet::new());
         while let Some(column) = pending.pop() {
             match column.relation.as_ref().map(|relation| relation.table()).filter(|it| self.aliases.contains(*it)) {
                 Some(alias) => drop(stored.insert((alias, column.name.as_str()))),
-                None if seen.insert(&column.name) => {
-                    pending.extend(self.inputs.get(&column.name).into_iter().flatten())
-                }
+                None if seen.insert(&column.name) => pending.extend(inputs(&column.name).into_iter().flatten()),
                 None => {}
             }
         }
@@ -90,6 +101,13 @@ pub(super) fn constants_of(expr: &Expr) -> Vec<String> {
         Ok(TreeNodeRecursion::Continue)
     });
     constants
+}
+
+fn is_plain(expr: &Expr) -> bool {
+    match expr {
+        Expr::Cast(cast) => is_plain(&cast.expr),
+        other => matches!(other, Expr::Column(_)),
+    }
 }
 
 fn columns_of(expr: &Expr) -> Vec<Column> {

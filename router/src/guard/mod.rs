@@ -8,6 +8,7 @@ mod budget;
 mod columns;
 mod constants;
 mod cost;
+mod derivation;
 mod lineage;
 mod meter;
 mod part;
@@ -31,6 +32,7 @@ pub use budget::{Budgets, Spent};
 pub use columns::MaskTarget;
 pub use constants::Constants;
 pub use cost::{Measure, Money, Price};
+pub use derivation::Derivation;
 pub use meter::Meter;
 pub use set::{Guard, GuardSet, Guards, Mode};
 

@@ -19,6 +19,8 @@ pub struct GuardSet(pub Vec<(Guard, Mode)>);
 #[derive(Clone, Debug, PartialEq)]
 pub enum Guard {
     ReadOnly,
+    /// It may write to branches, and never to `main`.
+    BranchOnly,
     Limit(Measure, u64),
     PartitionFilter(Pattern),
     Mask(MaskTarget, Mask),
@@ -38,6 +40,7 @@ impl Guard {
     pub fn name(&self) -> &'static str {
         match self {
             Self::ReadOnly => "read_only",
+            Self::BranchOnly => "branch_only",
             Self::Limit(measure, _) => measure.into(),
             Self::PartitionFilter(_) => "require_partition_filter",
             Self::Mask(MaskTarget::Column(_), _) => "mask",
@@ -52,7 +55,7 @@ impl Guard {
         match self {
             Self::PartitionFilter(tables) | Self::RowFilter(tables, _) => Some(tables),
             Self::Approval(rule) => rule.tables.as_ref(),
-            Self::ReadOnly | Self::Limit(..) | Self::Mask(..) => None,
+            Self::ReadOnly | Self::BranchOnly | Self::Limit(..) | Self::Mask(..) => None,
         }
     }
 
@@ -61,6 +64,7 @@ impl Guard {
         match (self, other) {
             (Self::Limit(measure, limit), Self::Limit(same, higher)) => measure == same && limit <= higher,
             (Self::Mask(target, mask), Self::Mask(same, weaker)) => target == same && mask.hides_all_that(*weaker),
+            (Self::ReadOnly, Self::BranchOnly) => true,
             _ => self == other,
         }
     }
@@ -77,6 +81,10 @@ impl GuardSet {
 
     pub fn is_read_only(&self) -> bool {
         self.enforces(|guard| *guard == Guard::ReadOnly)
+    }
+
+    pub fn is_branch_only(&self) -> bool {
+        self.enforces(|guard| *guard == Guard::BranchOnly)
     }
 
     pub fn is_as_strict_as(&self, floor: &Self) -> bool {
@@ -97,5 +105,14 @@ impl Guards {
         let message = || format!("cannot execute {command} in read-only group \"{}\"", self.group);
         let applies = self.set.in_mode(mode).any(|guard| *guard == Guard::ReadOnly);
         applies.then(|| SqlState::ReadOnlySqlTransaction.error(message()))
+    }
+
+    /// What `branch_only` in that mode says to a statement that would change `main`, or a definition.
+    pub fn branch_only(&self, mode: Mode, command: &str) -> Option<QueryError> {
+        self.set.in_mode(mode).any(|guard| *guard == Guard::BranchOnly).then(|| {
+            let message =
+                format!("cannot execute {command}, as group \"{}\" may change only rows on a branch", self.group);
+            SqlState::InsufficientPrivilege.error(message).with_hint("SET icepilot.branch = 'name' starts one.")
+        })
     }
 }

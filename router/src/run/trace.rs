@@ -17,6 +17,7 @@ pub struct Trace {
     cost: AtomicU64,
     route: Mutex<Option<Route>>,
     warnings: Mutex<Vec<String>>,
+    notices: Mutex<Vec<String>>,
     client: Option<mpsc::Sender<QueryError>>,
 }
 
@@ -52,7 +53,13 @@ impl Trace {
 
     /// Where the protocol has a way to. A client that is far behind misses it.
     pub fn tell(&self, notice: QueryError) {
+        self.notices.lock().push(notice.message.clone());
         let _ = self.client.as_ref().map(|client| client.try_send(notice));
+    }
+
+    /// All that it has told, for a client that asks afterwards.
+    pub fn notices(&self) -> Vec<String> {
+        self.notices.lock().clone()
     }
 
     pub fn warnings(&self) -> Vec<String> {

@@ -35,6 +35,7 @@ pub enum EventKind {
     Write,
     WriteFailed,
     Maintenance,
+    Incident,
     /// Stands for records that came faster than they could be written.
     Gap,
 }

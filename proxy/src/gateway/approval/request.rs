@@ -8,7 +8,7 @@ use bytesize::ByteSize;
 use chrono::Utc;
 use icepilot_access::Operation;
 use icepilot_lake::TableName;
-use icepilot_router::{Act, ApprovalRule, Guarded, Mode};
+use icepilot_router::{Act, ApprovalRule, Guard, Guarded, Mode};
 use icepilot_sql::{Named, Source};
 use icepilot_store::{Approval, ApprovalRequest, ApprovalStatus, MAX_PENDING, MAX_SQL_BYTES};
 use icepilot_types::{QueryError, SqlState};
@@ -33,16 +33,54 @@ impl Request {
             self.docket.trace.warn(SqlState::InsufficientPrivilege.error(format!("approval is needed for {rule}")));
         }
         let Some(rule) = rule(Mode::Enforce) else { return Ok(()) };
+        let request = async {
+            self.check_approvable(command, rule, query)?;
+            self.approval_request(command, rule.to_string(), &acts, query).await
+        };
+        self.obtain_approval(&acts, request).await
+    }
+
+    /// For a statement that can have anything done to the tables that a pattern matches, so that every rule counts.
+    pub async fn await_approval_of_any(&self, command: &str, tables: &str) -> Result<(), QueryError> {
+        if !self.identity.group.guards.set.enforces(|guard| matches!(guard, Guard::Approval(_))) {
+            return Ok(());
+        }
+        let (acts, reason) = ([(Operation::Maintain, tables.to_owned())], "a change of policy".into());
+        self.obtain_approval(&acts, self.approval_request(command, reason, &acts, None)).await
+    }
+
+    /// For a merge. `effect` is its diff, and `reason` why it needs an approval even if no rule matches.
+    pub async fn await_approval_of_merge(
+        &self,
+        acts: &[Act],
+        effect: String,
+        reason: Option<String>,
+    ) -> Result<(), QueryError> {
+        let rule = |mode| self.identity.group.guards.set.approval_rule(mode, acts, 0);
+        if let Some(rule) = rule(Mode::Warn) {
+            self.docket.trace.warn(SqlState::InsufficientPrivilege.error(format!("approval is needed for {rule}")));
+        }
+        let Some(reason) = reason.or(rule(Mode::Enforce).map(ApprovalRule::to_string)) else { return Ok(()) };
+        let request = async {
+            Ok(ApprovalRequest { effect, ..self.approval_request("MERGE BRANCH", reason, acts, None).await? })
+        };
+        self.obtain_approval(acts, request).await
+    }
+
+    async fn obtain_approval(
+        &self,
+        acts: &[Act],
+        request: impl Future<Output = Result<ApprovalRequest, QueryError>>,
+    ) -> Result<(), QueryError> {
         if let Some((id, subject)) = self.docket.approval.get() {
             let replaced =
                 || SqlState::InsufficientPrivilege.error(format!("a table was replaced since approval {id}"));
-            return if *subject == self.subject(&acts) { Ok(()) } else { Err(replaced()) };
+            return if *subject == self.subject(acts) { Ok(()) } else { Err(replaced()) };
         }
-        self.check_approvable(command, rule, query)?;
-        let request = self.approval_request(command, rule, &acts, query).await?;
-        let wait = self.docket.cancel.run_until_cancelled(self.in_time(self.wait(&request, &acts)));
+        let request = request.await?;
+        let wait = self.docket.cancel.run_until_cancelled(self.in_time(self.wait(&request, acts)));
         let cancelled = || Err(SqlState::QueryCanceled.error("canceling statement due to user request"));
-        let _ = self.docket.approval.set((Box::pin(wait).await.unwrap_or_else(cancelled)?, self.subject(&acts)));
+        let _ = self.docket.approval.set((Box::pin(wait).await.unwrap_or_else(cancelled)?, self.subject(acts)));
         Ok(())
     }
 
@@ -60,7 +98,7 @@ impl Request {
     /// For a statement that acts on tables by name. It looks twice, as another table may take a name while it waits.
     pub async fn await_approval_of_tables(&self, command: &str, acts: &[Act]) -> Result<(), QueryError> {
         for _ in 0..if self.identity.group.guards.set.has_approval_rules() { 2 } else { 0 } {
-            for name in acts.iter().filter_map(|(_, name)| table_named(name)) {
+            for name in acts.iter().filter_map(|(_, name)| TableName::parse(name)) {
                 let table = self.shared.lake.latest(&name).await.ok().flatten();
                 self.docket.meanings.lock().extend(table.map(|table| format!("{name} {}", table.uuid())));
             }
@@ -103,7 +141,7 @@ impl Request {
     async fn approval_request(
         &self,
         command: &str,
-        rule: &ApprovalRule,
+        reason: String,
         acts: &[Act],
         query: Option<&Guarded>,
     ) -> Result<ApprovalRequest, QueryError> {
@@ -120,7 +158,7 @@ impl Request {
             sql: self.docket.stored_sql(),
             parameters: self.docket.stored_parameters(),
             tables,
-            reason: rule.to_string(),
+            reason,
             plan: query.map(plan).transpose()?,
             effect: self.effect(acts, query).await,
         })
@@ -147,11 +185,12 @@ impl Request {
             let read = estimate.read();
             format!("read about {} rows: {} in {} files", read.rows, ByteSize(read.bytes), estimate.files())
         }));
+        parts.extend(self.settings.branch.as_ref().map(|branch| format!("on branch {branch}")));
         parts.join("; ")
     }
 
     async fn size_of(&self, name: &str) -> Option<String> {
-        let outline = self.latest_outline(&table_named(name)?).await.ok()??;
+        let outline = self.latest_outline(&TableName::parse(name)?).await.ok()??;
         Some(format!("{} rows, {}", outline.rows?, ByteSize(outline.bytes?)))
     }
 
@@ -188,7 +227,7 @@ impl Request {
         let parameters: Vec<_> = types.zip(docket.parameter_texts()).collect();
         let session =
             (&identity.catalog, &settings.search_path, settings.zone.name(), docket.mysql, self.select_limit());
-        let who = (&identity.principal().user, &identity.group.name);
+        let who = (&identity.principal().user, &identity.group.name, &settings.branch);
         format!("{:?}", (who, session, &docket.text, parameters, acts, &*docket.meanings.lock())).into_bytes()
     }
 
@@ -196,13 +235,6 @@ impl Request {
         let invalid = |_| SqlState::InvalidParameterValue.error("icepilot.approval is not an approval's id");
         self.settings.label("icepilot.approval").map(|id| id.parse().map_err(invalid)).transpose()
     }
-}
-
-/// `None` for a namespace.
-fn table_named(name: &str) -> Option<TableName> {
-    let (catalog, rest) = name.split_once('.')?;
-    let (namespace, table) = rest.rsplit_once('.').filter(|(_, table)| !table.is_empty())?;
-    Some(TableName::new(catalog, namespace, table))
 }
 
 fn unclaimed(only: Option<i64>) -> QueryError {

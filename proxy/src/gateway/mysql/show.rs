@@ -44,14 +44,13 @@ impl Connection {
                 one_row(&[("Database", name), ("Create Database", &format!("CREATE DATABASE {}", quoted(name)))])?
             }
             Show::Grants => grants(&self.session.request())?,
-            // What MySQL would warn of is an error here, so these come only from guards in `warn` mode.
+            // What MySQL would warn of is an error here, so these are the notices that a Postgres client gets.
             Show::Warnings | Show::Errors => {
-                let warnings = if matches!(show, Show::Warnings) { self.session.trace.warnings() } else { Vec::new() };
-                let messages = warnings.iter().map(|warning| format!("if it were enforced: {warning}"));
+                let warnings = if matches!(show, Show::Warnings) { self.session.trace.notices() } else { Vec::new() };
                 batch([
                     ("Level", Arc::new(StringArray::from(vec!["Warning"; warnings.len()])) as ArrayRef),
                     ("Code", Arc::new(Int32Array::from(vec![UNKNOWN_WARNING; warnings.len()]))),
-                    ("Message", Arc::new(StringArray::from_iter_values(messages))),
+                    ("Message", Arc::new(StringArray::from_iter_values(&warnings))),
                 ])?
             }
         };

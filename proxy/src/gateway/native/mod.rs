@@ -93,7 +93,10 @@ impl Native {
     pub fn check(&self, request: &Request, transaction: Transaction) -> Result<(), QueryError> {
         self.check_user(request)?;
         let (may_write, is_read_only) = (self.may_write(), request.settings.is_read_only());
-        if !request.docket.parameters.is_empty() {
+        if request.settings.branch.is_some() {
+            Err(SqlState::FeatureNotSupported
+                .error("a statement in an engine's own dialect can't follow icepilot.branch"))
+        } else if !request.docket.parameters.is_empty() {
             Err(SqlState::FeatureNotSupported.error("a statement in an engine's own dialect takes no parameters"))
         } else if may_write && is_read_only {
             Err(SqlState::ReadOnlySqlTransaction.error("cannot execute this statement in a read-only transaction"))

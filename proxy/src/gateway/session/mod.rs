@@ -234,7 +234,7 @@ impl icepilot_protocols::Session for Session {
 
     fn parse(&mut self, sql: &str) -> Result<Vec<Arc<Parsed>>, QueryError> {
         let placeholders = match self.login.client.protocol {
-            Protocol::Postgres | Protocol::Mysql => Placeholders::Numbered,
+            Protocol::Postgres | Protocol::Mysql | Protocol::Mcp | Protocol::Internal => Placeholders::Numbered,
             Protocol::Flight => Placeholders::Either,
         };
         let parse = || match Native::parse(sql, &self.identity().group, self.transactions.settings())? {

@@ -48,7 +48,7 @@ impl Session {
         {
             Arc::make_mut(&mut settings).statement_timeout = Some(limit);
         }
-        let (view, variables) = (self.transactions.view(), self.variables.clone());
+        let (view, variables) = (self.transactions.view().on(settings.branch.clone()), self.variables.clone());
         let docket = Docket {
             text,
             parameters: parameters.to_vec(),

@@ -55,6 +55,7 @@ const fn setting(name: &'static str, default: &'static str, accepts: Accepts, de
 pub(super) const DEFINITIONS: &[Definition] = &[
     setting("icepilot.approval", "", Text, "The id of the only approval that a statement may spend."),
     setting("icepilot.approval_wait", "0", Milliseconds, "How long a statement waits for its approval."),
+    setting("icepilot.branch", "main", Text, "The branch that statements read and write."),
     setting("icepilot.engine", "auto", Text, "Pins an engine by name."),
     setting("icepilot.group", "", Nothing, "The session's group."),
     setting("icepilot.result_cache", "on", Boolean, "Whether queries may use the result cache."),

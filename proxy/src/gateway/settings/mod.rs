@@ -9,6 +9,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use datafusion::common::ScalarValue;
+use icepilot_lake::Branch;
 use icepilot_sql::Variable;
 use icepilot_types::{QueryError, SqlState, Zone};
 
@@ -25,6 +26,8 @@ const MAX_SETTINGS: usize = 200;
 pub(super) struct Settings {
     /// `None` routes.
     pub engine: Option<String>,
+    /// `None` is `main`.
+    pub branch: Option<Arc<str>>,
     pub zone: Zone,
     pub search_path: Vec<String>,
     pub statement_timeout: Option<Duration>,
@@ -46,6 +49,7 @@ impl Settings {
     pub fn new(user: &str) -> Self {
         Self {
             engine: None,
+            branch: None,
             zone: Zone::default(),
             search_path: vec!["public".into()],
             statement_timeout: None,
@@ -124,6 +128,14 @@ impl Settings {
             "icepilot.engine" if engines.contains(&value) => self.engine = Some(value.clone()),
             "icepilot.engine" => {
                 return Err(invalid(name, &value).with_hint(format!("Use auto, or one of: {}.", engines.join(", "))));
+            }
+            "icepilot.branch" if value == "main" || value.is_empty() => {
+                self.branch = None;
+                return Ok("main".into());
+            }
+            "icepilot.branch" => {
+                Branch::check_name(&value).map_err(|cause| SqlState::InvalidParameterValue.error(cause.to_string()))?;
+                self.branch = Some(value.as_str().into());
             }
             "icepilot.result_cache" => self.result_cache = value == "on",
             "statement_timeout" => self.statement_timeout = values::duration(&value).filter(|time| !time.is_zero()),

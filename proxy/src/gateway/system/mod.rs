@@ -2,14 +2,18 @@
 
 mod approvals;
 mod audit;
+mod branches;
 mod definition;
 mod directory;
 mod engines;
+mod incidents;
 mod insights;
 mod intents;
+mod lineage;
 pub(super) mod mysql;
 mod oids;
 mod operations;
+mod policies;
 mod postgres;
 mod provider;
 mod queries;
@@ -80,6 +84,11 @@ static OWN: LazyLock<Vec<Relation>> = LazyLock::new(|| {
         ("audit", audit::columns(&[])),
         ("insights", insights::columns(&[])),
         ("intents", intents::columns(&[])),
+        ("incidents", incidents::columns(&[])),
+        ("incident_steps", incidents::step_columns(&[])),
+        ("lineage", lineage::columns(&[])),
+        ("branches", branches::columns(&[])),
+        ("policies", policies::columns(&[])),
     ];
     let relations = tables.into_iter().zip(16_001..).map(|((name, columns), oid)| {
         let typed = columns.iter().filter_map(|(name, values)| Some((*name, Type::from_arrow(values.data_type())?)));
@@ -109,6 +118,11 @@ fn table(name: &str, request: Request) -> Option<Named> {
         "operations" => source(operations::columns, move || stream::once(operations::read(request.clone())).boxed()),
         "insights" => source(insights::columns, move || stream::once(insights::read(request.clone())).boxed()),
         "intents" => source(intents::columns, move || stream::once(intents::read(request.clone())).boxed()),
+        "incidents" => source(incidents::columns, move || stream::once(incidents::read(request.clone())).boxed()),
+        "incident_steps" => source(incidents::step_columns, move || incidents::read_steps(request.clone())),
+        "lineage" => source(lineage::columns, move || stream::once(lineage::read(request.clone())).boxed()),
+        "branches" => source(branches::columns, move || stream::once(branches::read(request.clone())).boxed()),
+        "policies" => source(policies::columns, move || stream::once(policies::read(request.clone())).boxed()),
         _ => None,
     }
 }
@@ -174,11 +188,11 @@ pub(super) fn store_failure(error: StoreError) -> QueryError {
     SqlState::IoError.error("could not use icepilot's own state").with_hint("The server's log has the cause.")
 }
 
-fn texts<'a, Row, Text: AsRef<str>>(rows: &'a [Row], value: impl Fn(&'a Row) -> Option<Text>) -> ArrayRef {
+pub(super) fn texts<'a, Row, Text: AsRef<str>>(rows: &'a [Row], value: impl Fn(&'a Row) -> Option<Text>) -> ArrayRef {
     Arc::new(rows.iter().map(value).collect::<StringArray>())
 }
 
-fn integers<Row, Integer: TryInto<i64>>(rows: &[Row], value: impl Fn(&Row) -> Option<Integer>) -> ArrayRef {
+pub(super) fn integers<Row, Integer: TryInto<i64>>(rows: &[Row], value: impl Fn(&Row) -> Option<Integer>) -> ArrayRef {
     Arc::new(rows.iter().map(|row| value(row)?.try_into().ok()).collect::<Int64Array>())
 }
 

@@ -43,7 +43,7 @@ impl Request {
     ) -> Result<Option<(Change, Option<u64>)>, QueryError> {
         let (lake, name) = (&self.shared.lake, self.new_name(&create.name).await?);
         self.check_one_catalog(&name)?;
-        let table = self.view.target(lake, &name).await.map_err(|error| from_lake(&error))?;
+        let table = self.view.target(lake, &name).await?;
         match table.is_some() || self.is_view(&name).await? {
             true if create.if_not_exists => return Ok(None),
             true => return Err(from_lake(&LakeError::TableExists(name))),
@@ -56,9 +56,10 @@ impl Request {
         selected.query().into_iter().for_each(|query| self.tag_copies(query, &mut definition));
         self.ensure_public(&name).await?;
         let table = lake.define(&name, &definition).await.map_err(|error| from_lake(&error))?;
-        let Selected::Rows(_, batches, _slot) = selected else { return Ok(Some((Change::nothing(&table), None))) };
+        let Selected::Rows(query, batches, _slot) = selected else { return Ok(Some((Change::nothing(&table), None))) };
         let (change, rows) =
             write_rows(&table, Command::Insert, batches, |batch| edits(Command::Insert, batch)).await?;
+        self.note_writing(&query, &table).await;
         Ok(Some((change, Some(rows))))
     }
 

@@ -107,7 +107,7 @@ impl Request {
     async fn drop_all(&self, tables: &BTreeSet<TableName>) -> Result<(), QueryError> {
         for table in tables {
             match self.catalog(&table.catalog)?.drop_table(table).await {
-                Ok(()) | Err(LakeError::NoSuchTable(_)) => {}
+                Ok(()) | Err(LakeError::NoSuchTable(_)) => self.move_lineage(table, None).await,
                 Err(error) => return Err(from_lake(&error)),
             }
         }
@@ -155,7 +155,9 @@ impl Request {
         self.warden().check_unrestricted(&to, None)?;
         self.shared.config.check_rename(&from, &to).map_err(|cause| SqlState::InsufficientPrivilege.error(cause))?;
         self.clear("ALTER TABLE", &[(Alter, from.to_string()), (Create, to.to_string())]).await?;
-        self.catalog(&from.catalog)?.rename_table(&from, &to).await.map_err(|error| from_lake(&error))
+        self.catalog(&from.catalog)?.rename_table(&from, &to).await.map_err(|error| from_lake(&error))?;
+        self.move_lineage(&from, Some(&to)).await;
+        Ok(())
     }
 
     async fn existing_name(&self, name: &Name) -> Result<TableName, QueryError> {

@@ -2,8 +2,6 @@
 //!
 //! Staging can be cancelled, and then leaves no files. A commit can't, and its outcome is always the client's answer.
 
-mod call;
-mod call_results;
 mod create;
 mod define;
 mod queue;
@@ -18,15 +16,14 @@ use icepilot_lake::{Change, Command, back_off};
 use icepilot_maintenance::urgency_of;
 use icepilot_protocols::{Reply, Rows};
 use icepilot_router::Mode;
-use icepilot_sql::{CreateTable, Ddl, Decide, Write};
+use icepilot_sql::{CreateTable, Ddl, Decide, OwnRoutine, Procedure, Routine, Write};
 use icepilot_types::{QueryError, SqlState};
 
 use super::record::Recorder;
 use super::request::Request;
 use super::view::View;
-pub(super) use call_results::columns as call_columns;
 pub(super) use define::not_reserved;
-pub(super) use staged::Staged;
+pub(super) use staged::{Staged, outcome_unknown, rejected};
 
 /// How often a statement is run in all, when other writers keep changing the rows that it read.
 const MAX_RUNS: u32 = 10;
@@ -133,13 +130,14 @@ impl Job {
         let mut runs = 0;
         let outcome = loop {
             if !*in_block {
-                request.view = View::of(request.view.temporaries.clone());
+                request.view = View::of(request.view.temporaries.clone()).on(request.settings.branch.clone());
             }
             let (reply, staged) = interruptible(request, request.stage(write, copied.take(), recorder)).await?;
             let changes = staged.changes().to_vec();
             if runs == 0 && !changes.is_empty() {
                 let pending = if *in_block { " within a transaction" } else { "" };
-                request.record_change(&format!("{}{pending}", write.command()), names(&changes)).await?;
+                let branch = request.settings.branch.as_ref().map(|it| format!(" on branch {it}")).unwrap_or_default();
+                request.record_change(&format!("{}{branch}{pending}", write.command()), names(&changes)).await?;
             }
             if *in_block {
                 return Ok((reply, staged.with_places(places)));
@@ -170,11 +168,37 @@ impl Request {
             return Err(SqlState::ReadOnlySqlTransaction.error(message));
         }
         refusal(Mode::Warn).into_iter().for_each(|warning| self.docket.trace.warn(warning));
-        Ok(())
+        self.check_branch(write)
+    }
+
+    fn check_branch(&self, write: &Write) -> Result<(), QueryError> {
+        use OwnRoutine::{DropBranch, MergeBranch, ProposeFix};
+        let (command, branch) = (write.command(), &self.settings.branch);
+        let changes_rows = match write {
+            // None of these changes `main` without a word from someone who may.
+            Write::Call(Procedure { routine: Routine::Own(MergeBranch | DropBranch | ProposeFix), .. }) => {
+                return Ok(());
+            }
+            Write::Rows { .. } | Write::Copy(_) | Write::Truncate(_) => true,
+            Write::CreateTable(_) | Write::Define(_) | Write::Call(_) | Write::Unsupported(_) => false,
+        };
+        if !changes_rows || branch.is_none() {
+            let refusal = |mode| self.identity.group.guards.branch_only(mode, command);
+            refusal(Mode::Enforce).map_or(Ok(()), Err)?;
+            refusal(Mode::Warn).into_iter().for_each(|warning| self.docket.trace.warn(warning));
+        }
+        match branch {
+            Some(branch) if !changes_rows => Err(SqlState::FeatureNotSupported
+                .error(format!("cannot execute {command} on branch \"{branch}\""))
+                .with_hint(
+                    "Branches share their tables' definitions and upkeep with main. RESET icepilot.branch first.",
+                )),
+            _ => Ok(()),
+        }
     }
 }
 
-async fn interruptible<T>(
+pub(super) async fn interruptible<T>(
     request: &Request,
     work: impl Future<Output = Result<T, QueryError>>,
 ) -> Result<T, QueryError> {

@@ -19,7 +19,7 @@ impl Request {
         }
     }
 
-    pub(super) async fn enqueue(&self, kind: StatementKind, tables: &[Name]) -> Result<Places, QueryError> {
+    pub async fn enqueue(&self, kind: StatementKind, tables: &[Name]) -> Result<Places, QueryError> {
         let (user, mut places) = (self.identity.user(), Places::default());
         let operation_id = self.docket.operation_id.get_or_init(|| uuid::Uuid::new_v4().simple().to_string());
         for name in tables {

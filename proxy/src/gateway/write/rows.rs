@@ -65,10 +65,15 @@ impl Request {
     }
 
     /// It checks no permission: each kind of statement needs its own.
-    pub(super) async fn writable(&self, name: &Name) -> Result<Arc<Table>, QueryError> {
+    pub async fn writable(&self, name: &Name) -> Result<Arc<Table>, QueryError> {
         let table = self.target(name).await?;
         self.check_one_catalog(table.name())?;
-        Ok(table.writing(Writing { operation_id: self.docket.operation_id.get().cloned(), ..Writing::default() }))
+        Ok(table.writing(self.writing()))
+    }
+
+    pub fn writing(&self) -> Writing {
+        let (operation_id, user) = (self.docket.operation_id.get().cloned(), Some(self.identity.user().into()));
+        Writing { operation_id, user, ..Writing::default() }
     }
 
     async fn copy_target(&self, copy: &CopyFrom) -> Result<(Arc<Table>, BoundCopy), QueryError> {
@@ -108,6 +113,7 @@ impl Request {
         let writes = query.writes.as_ref().filter(|writes| writes.table.name() == table.name()).ok_or_else(crashed)?;
         let (change, rows) =
             write_rows(&table, command, batches, |batch| edits(command, writes.checked(batch)?)).await?;
+        self.note_writing(&query, &table).await;
         let scans = query.estimate.scans.iter().map(|estimate| estimate.scan.clone());
         Ok((change.having_read(scans.filter(|scan| scan.table.name() == table.name()).collect()), rows))
     }

@@ -44,6 +44,11 @@ impl Staged {
         &self.changes
     }
 
+    /// Their files are the caller's from here on.
+    pub fn into_changes(mut self) -> Vec<Change> {
+        std::mem::take(&mut self.changes)
+    }
+
     pub fn append(&mut self, mut later: Self) {
         self.changes.append(&mut later.changes);
         self.places.append(later.take_places());
@@ -85,10 +90,13 @@ async fn discard(changes: Vec<Change>) {
     }
 }
 
-pub(super) fn rejected(conflict: &Conflict) -> QueryError {
+pub fn rejected(conflict: &Conflict) -> QueryError {
     match conflict {
         Conflict::Failed(cause) => from_lake(cause),
-        race if race.is_race() || matches!(race, Conflict::Contended) => lost_race(race),
+        Conflict::RowsChanged { .. } => SqlState::SerializationFailure
+            .error(format!("could not merge: {conflict}"))
+            .with_hint("Nothing was changed. Drop the branch, and do its work again on a new one."),
+        race if race.is_race() => lost_race(race),
         other => SqlState::FeatureNotSupported.error(other.to_string()),
     }
 }
@@ -98,7 +106,7 @@ pub(super) fn lost_race(cause: &dyn std::fmt::Display) -> QueryError {
     error.with_hint("Nothing was changed. The transaction might succeed if it is run again.")
 }
 
-pub(super) fn outcome_unknown(cause: &LakeError) -> QueryError {
+pub fn outcome_unknown(cause: &LakeError) -> QueryError {
     let error = SqlState::StatementCompletionUnknown.error(format!("the commit's outcome is unknown: {cause}"));
     error.with_hint("It may have been applied. Look at the table before running it again.")
 }

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use icepilot_access::Operation;
 use icepilot_lake::{CommitFailure, LakeError, TableName};
 use icepilot_sql::{CreateView, Name, Named, Parameters, define_view, from_lake, view_cycle};
+use icepilot_store::Origin;
 use icepilot_types::{QueryError, SqlState};
 
 use super::staged::{lost_race, outcome_unknown};
@@ -36,13 +37,18 @@ impl Request {
         }
         let bound = self.bind_resolved(&create.query, &resolved, Parameters::Values(&[])).await?;
         let definition = define_view(create, &name, &bound.columns, &resolved.tables, self.search_path())?;
+        let columns: Vec<_> = definition.columns.iter().map(|column| column.name.clone()).collect();
         self.clear("CREATE VIEW", &[(operation, name.to_string())]).await?;
         self.ensure_public(&name).await?;
         lake.define_view(&name, definition, replaced.as_deref()).await.map_err(|failure| match failure {
             CommitFailure::Stale(cause) => lost_race(&cause),
             CommitFailure::Refused(cause) => from_lake(&cause),
             CommitFailure::Unknown(cause) => outcome_unknown(&cause),
-        })
+        })?;
+        if let Ok(query) = self.warden().apply(bound).await {
+            self.note_lineage(&query, (&name, &columns), Origin::View).await;
+        }
+        Ok(())
     }
 
     pub(super) async fn drop_views(&self, names: &[Name], if_exists: bool) -> Result<(), QueryError> {
@@ -62,7 +68,7 @@ impl Request {
     pub(super) async fn drop_all_views(&self, views: &BTreeSet<TableName>) -> Result<(), QueryError> {
         for view in views {
             match self.shared.lake.views(&view.catalog).map_err(|error| from_lake(&error))?.drop_view(view).await {
-                Ok(()) | Err(LakeError::NoSuchTable(_)) => {}
+                Ok(()) | Err(LakeError::NoSuchTable(_)) => self.move_lineage(view, None).await,
                 Err(error) => return Err(from_lake(&error)),
             }
         }

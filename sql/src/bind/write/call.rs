@@ -14,6 +14,7 @@ use crate::{Name, Procedure, Query};
 
 /// An argument that is NULL counts as left out.
 pub struct BoundCall {
+    /// Empty for a routine that takes none.
     pub table: Name,
     /// Reads the rows that `where` picks, so its scan has the conditions to choose files by.
     pub rows: Option<Query>,
@@ -39,7 +40,9 @@ pub fn bind_call(procedure: &Procedure, context: &Context, parameters: Parameter
         }
         call.values.insert(name, values);
     }
-    call.table = call::table_name(&call.text("table").ok_or_else(|| missing("a table"))?)?;
+    if procedure.routine.takes_table() {
+        call.table = call::table_name(&call.text("table").ok_or_else(|| missing("a table"))?)?;
+    }
     if let (Some(catalog), 2) = (&procedure.catalog, call.table.len()) {
         call.table.insert(0, catalog.clone());
     }
@@ -67,6 +70,14 @@ impl BoundCall {
 
     pub fn text(&self, name: &str) -> Option<String> {
         self.texts(name)?.pop()
+    }
+
+    pub fn required(&self, name: &str) -> Result<String> {
+        self.text(name).ok_or_else(|| SqlState::InvalidParameterValue.error(format!("argument \"{name}\" is needed")))
+    }
+
+    pub fn table_names(&self, name: &str) -> Result<Option<Vec<Name>>> {
+        self.texts(name).map(|texts| texts.iter().map(|text| call::table_name(text)).collect()).transpose()
     }
 
     pub fn map(&self, name: &str) -> BTreeMap<String, String> {

@@ -15,9 +15,17 @@ use crate::parse::reader::{Reader, Result, within};
 use crate::parse::{Name, Query, References, Syntax};
 
 /// The procedures of the namespace `system`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
+pub enum Routine {
+    #[strum(transparent)]
+    Spark(SparkRoutine),
+    #[strum(transparent)]
+    Own(OwnRoutine),
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumString, strum::Display)]
 #[strum(serialize_all = "snake_case")]
-pub enum Routine {
+pub enum SparkRoutine {
     RewriteDataFiles,
     RewritePositionDeleteFiles,
     RewriteManifests,
@@ -25,6 +33,20 @@ pub enum Routine {
     RemoveOrphanFiles,
     ComputeTableStats,
     RollbackToSnapshot,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumString, strum::Display)]
+#[strum(serialize_all = "snake_case")]
+pub enum OwnRoutine {
+    Maintain,
+    SetPolicy,
+    MergeBranch,
+    DropBranch,
+    DropTag,
+    ProposeFix,
+    ApplyFix,
+    UndoFix,
+    DismissIncident,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,6 +72,40 @@ pub struct Procedure {
 }
 
 impl Routine {
+    fn named(name: &str) -> Option<Self> {
+        name.parse().map(Self::Spark).or_else(|_| name.parse().map(Self::Own)).ok()
+    }
+
+    pub(crate) fn takes_table(self) -> bool {
+        self.signature().contains(&("table", Takes::Text))
+    }
+
+    fn signature(self) -> Vec<(&'static str, Takes)> {
+        match self {
+            Self::Spark(routine) => routine.signature(),
+            Self::Own(routine) => routine.signature().into(),
+        }
+    }
+}
+
+impl OwnRoutine {
+    fn signature(self) -> &'static [(&'static str, Takes)] {
+        use Takes::*;
+        match self {
+            Self::Maintain => &[("table", Text), ("steps", Texts), ("dry_run", Boolean)],
+            Self::SetPolicy => &[("tables", Text), ("settings", Text)],
+            Self::MergeBranch => &[("branch", Text), ("tables", Texts), ("dry_run", Boolean)],
+            Self::DropBranch => &[("branch", Text), ("tables", Texts)],
+            Self::DropTag => &[("table", Text), ("tag", Text)],
+            Self::ProposeFix => {
+                &[("incident", Integer), ("fix", Text), ("comment", Text), ("column", Text), ("type", Text)]
+            }
+            Self::ApplyFix | Self::UndoFix | Self::DismissIncident => &[("incident", Integer), ("comment", Text)],
+        }
+    }
+}
+
+impl SparkRoutine {
     /// In Spark's order. `dry_run` is our own, and comes last, unless Spark has it too.
     fn signature(self) -> Vec<(&'static str, Takes)> {
         use Takes::*;
@@ -88,8 +144,8 @@ impl Routine {
 pub(super) fn parse(reader: &mut Reader) -> Result<Write> {
     let name = reader.name()?;
     let (catalog, routine) = match &name[..] {
-        [system, routine] if system == "system" => (None, routine.parse::<Routine>().ok()),
-        [catalog, system, routine] if system == "system" => (Some(catalog.clone()), routine.parse().ok()),
+        [system, routine] if system == "system" => (None, Routine::named(routine)),
+        [catalog, system, routine] if system == "system" => (Some(catalog.clone()), Routine::named(routine)),
         _ => (None, None),
     };
     let Some(routine) = routine else { return Ok(Write::Unsupported(format!("procedure \"{}\"", name.join(".")))) };

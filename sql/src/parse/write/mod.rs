@@ -13,7 +13,7 @@ use icepilot_lake::Command;
 use super::reader::{Reader, Result};
 use super::{Name, Query};
 pub use alter::AlterTable;
-pub use call::{Procedure, Routine};
+pub use call::{OwnRoutine, Procedure, Routine, SparkRoutine};
 pub use copy::CopyFrom;
 pub(super) use create::select_into;
 pub use create::{CreateTable, OnCommit};

@@ -8,26 +8,26 @@ use arrow::datatypes::DataType::{Int32, Int64, Utf8};
 use arrow::datatypes::{Field, Schema, SchemaRef};
 use icepilot_lake::FileKind;
 use icepilot_maintenance::{Report, RewriteResult};
-use icepilot_sql::Routine;
+use icepilot_sql::SparkRoutine;
 use icepilot_types::{QueryError, SqlState};
 
-pub fn columns(routine: Routine) -> SchemaRef {
+pub fn columns(routine: SparkRoutine) -> SchemaRef {
     let columns: &[_] = match routine {
-        Routine::RewriteDataFiles => &[
+        SparkRoutine::RewriteDataFiles => &[
             ("rewritten_data_files_count", Int32),
             ("added_data_files_count", Int32),
             ("rewritten_bytes_count", Int64),
             ("failed_data_files_count", Int32),
             ("removed_delete_files_count", Int32),
         ],
-        Routine::RewritePositionDeleteFiles => &[
+        SparkRoutine::RewritePositionDeleteFiles => &[
             ("rewritten_delete_files_count", Int32),
             ("added_delete_files_count", Int32),
             ("rewritten_bytes_count", Int64),
             ("added_bytes_count", Int64),
         ],
-        Routine::RewriteManifests => &[("rewritten_manifests_count", Int32), ("added_manifests_count", Int32)],
-        Routine::ExpireSnapshots => &[
+        SparkRoutine::RewriteManifests => &[("rewritten_manifests_count", Int32), ("added_manifests_count", Int32)],
+        SparkRoutine::ExpireSnapshots => &[
             ("deleted_data_files_count", Int64),
             ("deleted_position_delete_files_count", Int64),
             ("deleted_equality_delete_files_count", Int64),
@@ -35,15 +35,15 @@ pub fn columns(routine: Routine) -> SchemaRef {
             ("deleted_manifest_lists_count", Int64),
             ("deleted_statistics_files_count", Int64),
         ],
-        Routine::RemoveOrphanFiles => &[("orphan_file_location", Utf8)],
-        Routine::ComputeTableStats => &[("statistics_file", Utf8)],
-        Routine::RollbackToSnapshot => &[("previous_snapshot_id", Int64), ("current_snapshot_id", Int64)],
+        SparkRoutine::RemoveOrphanFiles => &[("orphan_file_location", Utf8)],
+        SparkRoutine::ComputeTableStats => &[("statistics_file", Utf8)],
+        SparkRoutine::RollbackToSnapshot => &[("previous_snapshot_id", Int64), ("current_snapshot_id", Int64)],
     };
     Arc::new(Schema::new(Vec::from_iter(columns.iter().map(|(name, ty)| Field::new(*name, ty.clone(), true)))))
 }
 
 /// With nothing to report, counts are zero and locations are none.
-pub(super) fn rows(routine: Routine, report: Option<Report>) -> Result<RecordBatch, QueryError> {
+pub(super) fn rows(routine: SparkRoutine, report: Option<Report>) -> Result<RecordBatch, QueryError> {
     let schema = columns(routine);
     let counts =
         |counts: &[u64]| counts.iter().map(|count| Arc::new(Int64Array::from(vec![*count as i64])) as _).collect();

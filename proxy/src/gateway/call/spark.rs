@@ -1,30 +1,25 @@
-//! `CALL system.…`: maintenance on request.
+//! The procedures that Spark has too: maintenance on request.
 
 use datafusion::logical_expr::{Expr, lit};
 use icepilot_access::Operation;
 use icepilot_lake::{Regrouping, Retention};
 use icepilot_maintenance::{MaintenanceError, MismatchMode, OrphanRequest, Request as Task, RewriteRequest};
 use icepilot_protocols::Reply;
-use icepilot_sql::{BoundCall, Parameters, Procedure, Query, Routine, bind_call, from_datafusion, from_lake};
+use icepilot_sql::{BoundCall, Query, SparkRoutine, from_datafusion, from_lake};
 use icepilot_store::StatementKind;
 use icepilot_types::{QueryError, SqlState};
 
-use super::call_results;
-use super::staged::{outcome_unknown, rejected};
+use super::spark_results;
 use crate::gateway::request::Request;
 use crate::gateway::stream::one_batch;
+use crate::gateway::write::{outcome_unknown, rejected};
 
 impl Request {
-    pub(super) async fn call(&self, procedure: &Procedure) -> Result<Reply, QueryError> {
-        let (parameters, routine) = (Parameters::Values(&self.docket.parameters), procedure.routine);
-        let call = self.without_tables(|context| bind_call(procedure, context, parameters))?;
-        if call.rows.is_none() {
-            self.docket.disclose_definition();
-        }
+    pub(super) async fn call_as_spark(&self, routine: SparkRoutine, call: BoundCall) -> Result<Reply, QueryError> {
         let table = self.writable(&call.table).await?.name().clone();
         // A rollback takes rows away.
         let operations =
-            [Some(Operation::Maintain), (routine == Routine::RollbackToSnapshot).then_some(Operation::Delete)];
+            [Some(Operation::Maintain), (routine == SparkRoutine::RollbackToSnapshot).then_some(Operation::Delete)];
         let acts: Vec<_> = operations.into_iter().flatten().map(|operation| (operation, table.to_string())).collect();
         for (operation, _) in &acts {
             self.may_redefine(*operation, &table).await?;
@@ -48,7 +43,7 @@ impl Request {
         };
         let answer = answer.map_err(failure)?;
         answer.notices.into_iter().for_each(|notice| self.docket.trace.tell(SqlState::Warning.error(notice)));
-        call_results::rows(routine, answer.report).map(one_batch)
+        spark_results::rows(routine, answer.report).map(one_batch)
     }
 
     async fn conditions_of(&self, rows: &Query) -> Result<Vec<Expr>, QueryError> {
@@ -58,20 +53,20 @@ impl Request {
     }
 }
 
-fn task(routine: Routine, call: &BoundCall, filters: Vec<Expr>) -> Result<Task, QueryError> {
+fn task(routine: SparkRoutine, call: &BoundCall, filters: Vec<Expr>) -> Result<Task, QueryError> {
     let invalid = |problem: &str| SqlState::InvalidParameterValue.error(problem);
     let rewrite = RewriteRequest { options: call.map("options"), filters, ..RewriteRequest::default() };
     if call.integer("max_concurrent_deletes").is_some_and(|count| count < 1) {
         return Err(invalid("max_concurrent_deletes must be at least 1"));
     }
     Ok(match routine {
-        Routine::RewriteDataFiles => {
+        SparkRoutine::RewriteDataFiles => {
             let unknown = |name| invalid(&format!("there is no strategy \"{name}\"")).with_hint("Use binpack or sort.");
             let strategy = call.text("strategy").map(|name| name.parse().map_err(|_| unknown(name))).transpose()?;
             Task::RewriteDataFiles(RewriteRequest { strategy, sort_order: call.order("sort_order")?, ..rewrite })
         }
-        Routine::RewritePositionDeleteFiles => Task::RewritePositionDeleteFiles(rewrite),
-        Routine::RewriteManifests => Task::RewriteManifests(Regrouping {
+        SparkRoutine::RewritePositionDeleteFiles => Task::RewritePositionDeleteFiles(rewrite),
+        SparkRoutine::RewriteManifests => Task::RewriteManifests(Regrouping {
             spec_id: call
                 .integer("spec_id")
                 .map(i32::try_from)
@@ -79,12 +74,12 @@ fn task(routine: Routine, call: &BoundCall, filters: Vec<Expr>) -> Result<Task, 
                 .map_err(|_| invalid("spec_id is out of range"))?,
             sort_by: call.texts("sort_by").unwrap_or_default(),
         }),
-        Routine::ExpireSnapshots if call.is_true("clean_expired_metadata") => {
+        SparkRoutine::ExpireSnapshots if call.is_true("clean_expired_metadata") => {
             return Err(invalid(
                 "clean_expired_metadata must be false, as masks follow a column through its old schemas",
             ));
         }
-        Routine::ExpireSnapshots => Task::ExpireSnapshots(Retention {
+        SparkRoutine::ExpireSnapshots => Task::ExpireSnapshots(Retention {
             older_than: call.time("older_than"),
             retain_last: match call.integer("retain_last") {
                 Some(..1) => return Err(invalid("retain_last must be at least 1")),
@@ -92,10 +87,10 @@ fn task(routine: Routine, call: &BoundCall, filters: Vec<Expr>) -> Result<Task, 
             },
             snapshot_ids: call.integers("snapshot_ids"),
         }),
-        Routine::RemoveOrphanFiles if call.text("file_list_view").is_some() => {
+        SparkRoutine::RemoveOrphanFiles if call.text("file_list_view").is_some() => {
             return Err(invalid("file_list_view is not supported"));
         }
-        Routine::RemoveOrphanFiles => Task::RemoveOrphanFiles(OrphanRequest {
+        SparkRoutine::RemoveOrphanFiles => Task::RemoveOrphanFiles(OrphanRequest {
             older_than: call.time("older_than"),
             location: call.text("location"),
             equal_schemes: call.map("equal_schemes"),
@@ -105,16 +100,16 @@ fn task(routine: Routine, call: &BoundCall, filters: Vec<Expr>) -> Result<Task, 
                     invalid("prefix_mismatch_mode must be ERROR or IGNORE, as DELETE may delete live files")
                 })?,
         }),
-        Routine::ComputeTableStats => {
+        SparkRoutine::ComputeTableStats => {
             Task::ComputeTableStats { snapshot_id: call.integer("snapshot_id"), columns: call.texts("columns") }
         }
-        Routine::RollbackToSnapshot => Task::RollbackToSnapshot(
+        SparkRoutine::RollbackToSnapshot => Task::RollbackToSnapshot(
             call.integer("snapshot_id").ok_or_else(|| invalid("rollback_to_snapshot needs a snapshot_id"))?,
         ),
     })
 }
 
-fn failure(error: MaintenanceError) -> QueryError {
+pub(super) fn failure(error: MaintenanceError) -> QueryError {
     let state = match &error {
         MaintenanceError::Lake(cause) => return from_lake(cause),
         MaintenanceError::Conflict(conflict) => return rejected(conflict),

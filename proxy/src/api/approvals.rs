@@ -1,28 +1,19 @@
-//! `/api/v1`: approvals, for whoever may see or decide them.
+//! Approvals, for whoever may see or decide them.
 
 use std::sync::Arc;
 
 use axum::body::Bytes;
-use axum::extract::{ConnectInfo, DefaultBodyLimit, Path, Query, Request, State};
-use axum::http::{StatusCode, header};
-use axum::middleware::{Next, from_fn_with_state};
-use axum::response::{IntoResponse, Response};
+use axum::extract::{DefaultBodyLimit, Path, Query, State};
 use axum::routing::{get, post};
 use axum::{Extension, Json, Router};
-use icepilot_access::Principal;
-use icepilot_protocols::{Authorization, Backend, HttpCaller};
 use icepilot_store::{Approval, ApprovalStatus};
-use icepilot_types::{QueryError, SqlState};
+use icepilot_types::SqlState;
 use serde::{Deserialize, Serialize};
 
+use super::{Answer, Caller};
 use crate::gateway::Gateway;
 
 const MAX_BODY_BYTES: usize = 16 << 10;
-
-type Answer<T> = Result<Json<T>, Failure>;
-type Caller = Extension<Arc<Principal>>;
-
-struct Failure(QueryError);
 
 #[derive(Deserialize)]
 struct Filter {
@@ -47,25 +38,13 @@ struct Remark {
     comment: Option<String>,
 }
 
-pub fn routes(gateway: Arc<Gateway>) -> Router {
+pub(super) fn routes(gateway: Arc<Gateway>) -> Router {
     Router::new()
         .route("/approvals", get(list))
         .route("/approvals/{id}", get(show))
         .route("/approvals/{id}/{verb}", post(decide))
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
-        .layer(from_fn_with_state(gateway.clone(), log_in))
         .with_state(gateway)
-}
-
-async fn log_in(
-    State(gateway): State<Arc<Gateway>>,
-    ConnectInfo(HttpCaller(caller)): ConnectInfo<HttpCaller>,
-    mut request: Request,
-    next: Next,
-) -> Result<Response, Failure> {
-    let principal = Authorization::of(request.headers()).log_in(gateway.logins(), caller).await?;
-    request.extensions_mut().insert(principal);
-    Ok(next.run(request).await)
 }
 
 async fn list(
@@ -94,27 +73,4 @@ async fn decide(
     let (comment, approvals) = (remark.map_err(unreadable)?.comment, gateway.approvals());
     let decided = approvals.decide(&caller, id, verb == Verb::Approve, comment.as_deref()).await;
     Ok(Json(decided.inspect_err(|error| gateway.note_refusal(&caller, "api", &error.message))?))
-}
-
-impl From<QueryError> for Failure {
-    fn from(error: QueryError) -> Self {
-        Self(error)
-    }
-}
-
-impl IntoResponse for Failure {
-    fn into_response(self) -> Response {
-        let QueryError { state, message, hint, .. } = self.0;
-        let status = match state {
-            SqlState::InvalidPassword | SqlState::InvalidAuthorizationSpecification => StatusCode::UNAUTHORIZED,
-            SqlState::InsufficientPrivilege => StatusCode::FORBIDDEN,
-            SqlState::UndefinedObject => StatusCode::NOT_FOUND,
-            SqlState::ObjectNotInPrerequisiteState => StatusCode::CONFLICT,
-            SqlState::InvalidParameterValue => StatusCode::BAD_REQUEST,
-            _ => StatusCode::SERVICE_UNAVAILABLE,
-        };
-        let challenge = (status == StatusCode::UNAUTHORIZED).then_some([(header::WWW_AUTHENTICATE, "Bearer")]);
-        let body = serde_json::json!({ "error": { "message": message, "hint": hint, "sqlstate": state.code() } });
-        (status, challenge, Json(body)).into_response()
-    }
 }

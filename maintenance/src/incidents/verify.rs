@@ -1,0 +1,127 @@
+//! An incident is closed only when each check that failed passes, and no verifier that passed has come to fail.
+
+use std::sync::Arc;
+
+use chrono::Utc;
+use icepilot_lake::{Table, TableName};
+use icepilot_store::IncidentStatus::{Escalated, Undoing, Verifying};
+use icepilot_store::{Finding, Fix, Incident, Symptom};
+
+use super::{Result, Sentinel, Verdict, in_words, span_of};
+use crate::{Policy, planner};
+
+pub(super) enum Standing {
+    Cleared(String),
+    /// With what is still so.
+    Remains(String),
+    Worse(String),
+    /// None of its tables is there any more.
+    Gone,
+}
+
+impl Sentinel {
+    pub(super) async fn standing(&self, incident: &Incident) -> Result<Standing> {
+        let (story, mut is_gone) = (&incident.story, true);
+        let mut remaining = None;
+        for finding in &story.findings {
+            let table = match &finding.table {
+                Some((parts, uuid)) => match self.runner.lake.tables(&[parts.into()]).await?.into_values().next() {
+                    Some(table) if table.uuid() == *uuid => Some(table),
+                    _ => continue,
+                },
+                None => None,
+            };
+            is_gone = false;
+            if remaining.is_none() && !self.has_cleared(incident, finding, table.as_ref()).await? {
+                remaining = Some(finding.detail.clone());
+            }
+        }
+        if let Some(remaining) = remaining {
+            return Ok(Standing::Remains(remaining));
+        } else if is_gone {
+            return Ok(Standing::Gone);
+        } else if story.fixed_at.is_none() {
+            return Ok(Standing::Cleared("it has cleared without a fix of this incident's".into()));
+        }
+        let tables = story.targets().iter().filter(|_| !story.passed.is_empty()).map(Into::into).collect::<Vec<_>>();
+        let mut verdicts = self.verdicts(&tables).await.into_iter();
+        Ok(match verdicts.find(|verdict| verdict.failure.is_some() && story.passed.contains(&verdict.name)) {
+            Some(verdict) => Standing::Worse(format!("since the fix, {verdict}")),
+            None => Standing::Cleared("verified: the failing check passes, and nothing else got worse".into()),
+        })
+    }
+
+    /// For an incident that is [`Verifying`], and has not cleared.
+    pub(super) async fn judge_fix(&self, incident: &mut Incident, standing: Standing) -> Result<()> {
+        let policy = incident.story.tables().first().map_or(Policy::DEFAULT, |parts| self.runner.policy(&parts.into()));
+        match (standing, &incident.story.fix) {
+            (Standing::Worse(how), Some(Fix::Rollback)) => {
+                incident.story.ordered_by = None;
+                incident.story.evidence.push(how.clone());
+                self.advance(incident, Undoing, how).await
+            }
+            (Standing::Worse(how), _) => self.advance(incident, Escalated, how).await,
+            (Standing::Remains(what), Some(Fix::RouteAround)) => {
+                let groups = self
+                    .host
+                    .engines()
+                    .into_iter()
+                    .filter(|it| it.name == incident.subject)
+                    .flat_map(|it| it.sole_groups);
+                let detail =
+                    format!("{what}, and these groups have no other: {}", groups.collect::<Vec<_>>().join(", "));
+                self.advance(incident, Escalated, detail).await
+            }
+            (Standing::Remains(what), _) if Utc::now() > incident.since + policy.verify_within => {
+                let detail = format!("the fix has not helped within {}: {what}", in_words(policy.verify_within));
+                self.advance(incident, Escalated, detail).await
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) async fn verdicts(&self, tables: &[TableName]) -> Vec<Verdict> {
+        let mut verdicts = Vec::new();
+        for table in tables {
+            verdicts.extend(self.host.verify(table, None).await);
+        }
+        verdicts
+    }
+
+    async fn has_cleared(&self, incident: &Incident, finding: &Finding, table: Option<&Arc<Table>>) -> Result<bool> {
+        let is_out =
+            |table: &Table| finding.commit.as_ref().is_some_and(|it| table.has_load(span_of(it)) == Some(false));
+        Ok(match (&finding.symptom, table) {
+            (Symptom::JobFailed { job }, _) => !self.store().has_job_failed(job).await?,
+            (Symptom::Latency { query, limit_ms }, _) => self.latencies.lock().has_recovered(*query, *limit_ms),
+            (Symptom::EngineFailing { engine }, _) => self
+                .host
+                .engines()
+                .iter()
+                .filter(|it| it.name == *engine)
+                .all(|it| !it.is_down || (incident.status == Verifying && it.sole_groups.is_empty())),
+            (_, None) => false,
+            (Symptom::Freshness { limit_ms }, Some(table)) => table.loads().next().is_some_and(|load| {
+                load.at > incident.opened_at || (Utc::now() - load.at).num_milliseconds() < *limit_ms as i64
+            }),
+            (Symptom::RowsLost { rows_before }, Some(table)) => {
+                let (rows, deleted) = (planner::rows(table.data_files()), planner::rows(table.delete_files()));
+                is_out(table) || 5 * rows.saturating_sub(deleted) >= 4 * rows_before
+            }
+            (Symptom::NullSpike | Symptom::VolumeDrop | Symptom::VolumeSurge, Some(table)) => is_out(table),
+            (Symptom::Degraded, Some(table)) => self.critical_insight(table).await.is_none(),
+            (Symptom::SchemaChange { .. } | Symptom::PartitionChange, Some(_)) => {
+                let Some(Fix::Widen(all)) = &incident.story.fix else { return Ok(false) };
+                for widening in all {
+                    let table = self.runner.lake.table(&(&widening.table).into()).await?;
+                    if table.column(&widening.column).and_then(|it| it.data_type.clone().ok())
+                        != widening.to.parse().ok()
+                    {
+                        return Ok(false);
+                    }
+                }
+                true
+            }
+        })
+    }
+}

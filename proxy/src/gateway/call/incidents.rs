@@ -1,0 +1,113 @@
+//! `propose_fix`, `apply_fix`, `undo_fix` and `dismiss_incident`. Each returns at once, and the loop does the work.
+
+use arrow::datatypes::DataType;
+use icepilot_access::{Operation, Scope};
+use icepilot_lake::TableName;
+use icepilot_sql::BoundCall;
+use icepilot_store::{Fix, Incident, Order, Unorderable, Widening};
+use icepilot_types::{QueryError, SqlState};
+
+use super::{Answer, invalid};
+use crate::gateway::request::Request;
+use crate::gateway::system::{integers, store_failure, texts};
+
+impl Request {
+    /// It takes no right to the table, as it only asks a person.
+    pub(super) async fn propose_fix(&self, call: &BoundCall) -> Answer {
+        let incident = self.incident(call).await?;
+        if !self.warden().rights.has_scope(Scope::TablesWrite) {
+            let error = SqlState::InsufficientPrivilege.error("permission denied to propose a fix");
+            return Err(error.with_hint(format!("The key lacks the scope {}.", Scope::TablesWrite)));
+        }
+        let fix = match call.required("fix")?.as_str() {
+            "maintain" => Fix::Maintain,
+            "rollback" => Fix::Rollback,
+            "rerun" => Fix::Rerun,
+            "route_around" => Fix::RouteAround,
+            "widen" => {
+                let table = incident
+                    .story
+                    .tables()
+                    .into_iter()
+                    .next()
+                    .ok_or_else(|| invalid("the incident is about no table"))?;
+                let (column, to_name) = (call.required("column")?, call.required("type")?);
+                Fix::Widen(vec![Widening { table, column, to: wide_type(&to_name)?.to_string(), to_name }])
+            }
+            other => {
+                let error = invalid(format!("there is no fix \"{other}\""));
+                return Err(error.with_hint("Use maintain, rollback, widen, route_around or rerun."));
+            }
+        };
+        self.give(incident, Order::Propose(fix), call).await
+    }
+
+    /// It takes the rights that doing the same by hand would.
+    pub(super) async fn order(&self, call: &BoundCall, order: Order) -> Answer {
+        let incident = self.incident(call).await?;
+        let (operations, tables): (&[_], _) = match (&order, &incident.story.fix) {
+            (Order::Dismiss, _) => (&[Operation::Maintain], incident.story.tables()),
+            (_, Some(Fix::Rollback)) => (&[Operation::Maintain, Operation::Delete], incident.story.targets()),
+            (_, Some(Fix::Widen(_))) => (&[Operation::Alter], incident.story.targets()),
+            _ => (&[Operation::Maintain], incident.story.targets()),
+        };
+        // Or whoever may propose a fix could lift the gate that sent it to somebody else.
+        let needs_approver = tables.is_empty()
+            || (matches!(order, Order::Apply) && incident.status == icepilot_store::IncidentStatus::AwaitingApproval);
+        if needs_approver && !self.warden().rights.approves() {
+            let error =
+                SqlState::InsufficientPrivilege.error(format!("permission denied to decide incident {}", incident.id));
+            return Err(error.with_hint("It takes an admin or an approver, and of a key approvals:write."));
+        }
+        let mut acts = Vec::new();
+        for parts in &tables {
+            let table = TableName::from(parts);
+            for operation in operations {
+                self.may_redefine(*operation, &table).await?;
+                acts.push((*operation, table.to_string()));
+            }
+        }
+        self.await_approval_of_tables("CALL", &acts).await?;
+        self.give(incident, order, call).await
+    }
+
+    async fn incident(&self, call: &BoundCall) -> Result<Incident, QueryError> {
+        let id = call.integer("incident").ok_or_else(|| invalid("argument \"incident\" is needed"))?;
+        let found = self.shared.store.incident(id).await.map_err(store_failure)?;
+        found.filter(|incident| self.sees_incident(incident)).ok_or_else(|| refusal(Unorderable::Unknown(id)))
+    }
+
+    async fn give(&self, mut incident: Incident, order: Order, call: &BoundCall) -> Answer {
+        self.identity.principal().check()?;
+        let (user, comment) = (self.identity.user(), call.text("comment"));
+        self.shared
+            .store
+            .order(&mut incident, order, user, comment.as_deref())
+            .await
+            .map_err(store_failure)?
+            .map_err(refusal)?;
+        let rows = [incident];
+        Ok(vec![integers(&rows, |it| Some(it.id)), texts(&rows, |it| Some(<&str>::from(it.status)))])
+    }
+}
+
+fn wide_type(name: &str) -> Result<DataType, QueryError> {
+    let numeric = |name: &str| {
+        let (digits, scale) = name.strip_prefix("numeric(")?.strip_suffix(')')?.split_once(',')?;
+        Some(DataType::Decimal128(digits.trim().parse().ok()?, scale.trim().parse().ok()?))
+    };
+    match name.to_lowercase().as_str() {
+        "bigint" => Ok(DataType::Int64),
+        "double precision" => Ok(DataType::Float64),
+        other => numeric(other).ok_or_else(|| invalid("type must be bigint, double precision or numeric(p, s)")),
+    }
+}
+
+fn refusal(cause: Unorderable) -> QueryError {
+    let state = match cause {
+        Unorderable::Unknown(_) => SqlState::UndefinedObject,
+        Unorderable::Status(..) | Unorderable::Lacks(..) => SqlState::ObjectNotInPrerequisiteState,
+        Unorderable::Changed(_) => SqlState::SerializationFailure,
+    };
+    state.error(cause.to_string()).with_hint("icepilot.incidents shows how it stands.")
+}

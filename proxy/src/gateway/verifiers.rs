@@ -1,0 +1,72 @@
+//! A policy's assertions about a table. They see it whole, past every guard, so all that they tell is whether they hold.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use arrow::array::{AsArray, RecordBatch};
+use futures::{StreamExt, TryStreamExt};
+use icepilot_access::Principal;
+use icepilot_lake::TableName;
+use icepilot_maintenance::Verdict;
+use icepilot_protocols::{Client, Protocol, Reply};
+use icepilot_sql::{Placeholders, Statement};
+use icepilot_types::QueryError;
+
+use super::docket::Docket;
+use super::request::Request;
+use super::settings::Settings;
+use super::stream::{self, Pace, crashed};
+use super::view::View;
+use super::{Identity, Shared};
+use crate::config::anyone;
+
+const DEADLINE: Duration = Duration::from_secs(600);
+
+impl Shared {
+    pub(super) async fn verify(self: &Arc<Self>, table: &TableName, view: &View) -> Vec<Verdict> {
+        let mut verdicts = Vec::new();
+        for (name, sql) in self.config.verifiers(table) {
+            let failure = match self.ask(table, &sql, view).await.as_deref() {
+                Ok([answer]) if answer.num_rows() == 1 && answer.num_columns() == 1 => {
+                    match answer.column(0).as_boolean_opt().map(|answer| answer.true_count()) {
+                        Some(1) => None,
+                        Some(_) => Some("fails".into()),
+                        None => Some("gives no boolean".into()),
+                    }
+                }
+                Ok(_) => Some("does not give one value".into()),
+                // The message may quote a value.
+                Err(error) => Some(format!("ends in error {}, which icepilot.queries has", error.state.code())),
+            };
+            verdicts.push(Verdict { name: format!("\"{name}\" of {table}"), failure });
+        }
+        verdicts
+    }
+
+    async fn ask(self: &Arc<Self>, table: &TableName, sql: &str, view: &View) -> Result<Vec<RecordBatch>, QueryError> {
+        let Some((_, Statement::Query(query))) = icepilot_sql::parse(sql, Placeholders::Numbered)?.pop() else {
+            return Err(crashed());
+        };
+        let principal = Arc::new(Principal::system("verifier", anyone()));
+        let mut settings = Settings::new(&principal.user);
+        (settings.search_path, settings.statement_timeout) = (vec![table.namespace.clone()], Some(DEADLINE));
+        let client = Client { principal, protocol: Protocol::Internal, database: None, settings: Vec::new() };
+        let request = Request {
+            shared: self.clone(),
+            identity: Arc::new(Identity {
+                client,
+                group: self.verifying.clone(),
+                catalog: table.catalog.clone(),
+                process_id: 0,
+            }),
+            settings: Arc::new(settings),
+            view: view.clone(),
+            variables: None,
+            docket: Arc::new(Docket { text: sql.into(), has_masks: self.everyone.has_masks(), ..Docket::default() }),
+        };
+        match stream::start(request, query, None, Pace::Engine).await? {
+            Reply::Rows { rows, .. } => rows.take(2).try_collect().await,
+            _ => Err(crashed()),
+        }
+    }
+}

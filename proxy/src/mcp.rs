@@ -1,0 +1,26 @@
+//! `icepilot mcp`. It relays to a server, whose queues, budgets and guards would not hold for a process of its own.
+
+use anyhow::ensure;
+use icepilot_access::is_private_url;
+use url::Url;
+
+use crate::cli::Setup;
+
+const KEY_VARIABLE: &str = "ICEPILOT_KEY";
+
+pub async fn run(setup: &Setup, url: Option<Url>) -> anyhow::Result<()> {
+    let url = url.map_or_else(|| configured(setup), Ok)?;
+    ensure!(is_private_url(&url), "--url must be an https URL, or an http one on loopback");
+    let key = std::env::var(KEY_VARIABLE).ok().map(|key| key.trim().to_owned()).filter(|key| !key.is_empty());
+    icepilot_protocols::mcp::relay_stdio(url.into(), key).await.map_err(anyhow::Error::msg)
+}
+
+fn configured(setup: &Setup) -> anyhow::Result<Url> {
+    let config = setup.load()?;
+    ensure!(config.tls.is_none_or(|tls| !tls.required), "the server requires TLS; give its https address as --url");
+    let mut address = config.listen.http;
+    if address.ip().is_unspecified() {
+        address.set_ip(std::net::Ipv4Addr::LOCALHOST.into());
+    }
+    Ok(format!("http://{address}/mcp").parse()?)
+}

@@ -124,7 +124,7 @@ def test_discovery_shows_what_the_login_may_read(reader, writer):
     assert "lake.secret.salaries" not in names
     columns = reader.call("get_schema", table="lake.shop.people")["columns"]
     assert [(it["name"], it["type"]) for it in columns] == [("id", "bigint"), ("email", "text")]
-    assert sorted(map(str, reader.call("get_sample", table="shop.people")["rows"]))[0] == f"['{2**60}', None]"
+    assert sorted(map(str, reader.call("get_sample", table="shop.people")["rows"]))[0] == f"['{2**60}', '****']"
     assert "example.com" not in text_of(reader.attempt("get_sample", table="shop.people"))
     assert reader.call("get_sample", table=ODD)["rows"] == [[1]]
     assert [it["total_rows"] for it in reader.call("get_snapshots", table=ODD)["items"]] == [1]
@@ -159,7 +159,7 @@ def test_results_are_typed_bounded_and_paged(server, key, reader):
         ("42809", "run_query", {"sql": "DELETE FROM shop.people"}, "run_statement changes things"),
         ("42809", "run_query", {"sql": "CALL system.approve(1)"}, "run_statement changes things"),
         ("42601", "run_query", {"sql": "SELECT 1; DROP TABLE shop.people"}, "a call of its own"),
-        ("42601", "explain_query", {"sql": "ANALYZE SELECT 1"}, "Correct the input"),
+        ("42601", "explain_query", {"sql": "SELECT FROM WHERE"}, "Correct the input"),
         ("42601", "explain_query", {"sql": "SELECT 1; DROP TABLE shop.people"}, "a call of its own"),
         ("42703", "run_query", {"sql": "SELECT nothing FROM shop.people"}, "get_schema"),
         ("22023", "run_query", {"sql": "SELECT 1", "limit": 0}, "from 1 to 1000"),
@@ -178,7 +178,8 @@ def test_an_error_says_what_to_do_next(writer, sqlstate, tool, arguments, advice
 
 
 def test_a_query_is_explained_without_running_and_can_be_cancelled(server, reader, writer):
-    assert any("chosen" in line for line in reader.call("explain_query", sql=ENDLESS)["lines"])
+    for sql in (ENDLESS, f"ANALYZE {ENDLESS}"):
+        assert any("chosen" in line for line in reader.call("explain_query", sql=sql)["lines"])
     with ThreadPoolExecutor() as pool:
         refused = pool.submit(reader.refusal, "57014", "run_query", sql=ENDLESS, query_id="long")
         wait_for("it to run", lambda: server.metric("icepilot_queries_running"))

@@ -164,7 +164,7 @@ struct Plan {
 }
 
 async fn explain_query(agent: Agent, request: Request) -> Result<Plan> {
-    // After a list of options, no text can add ANALYZE, which would run it.
+    // The option overrides an ANALYZE in the text, which would run it.
     let outcome =
         run(&agent, Request { sql: format!("EXPLAIN (ANALYZE false) {}", request.sql), ..request }, false).await?;
     Ok(Plan { lines: outcome.rows.iter().filter_map(|row| Some(row.cells.first()?.as_str()?.into())).collect() })

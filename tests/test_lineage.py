@@ -2,6 +2,9 @@
 
 import gzip
 import json
+import sqlite3
+import time
+from contextlib import closing
 
 import pyarrow as pa
 import pytest
@@ -18,7 +21,10 @@ CONFIG = """
 read_only = true
 [roles.sales]
 grants = [{ tables = "lake.sales.*", allow = ["all"] }]
+[roles.looker]
+grants = [{ tables = "lake.*", allow = ["select"] }]
 [users]
+looker = { password = "secret", roles = ["looker"] }
 root = { password = "secret", admin = true }
 reader = { password = "secret", group = "readers" }
 seller = { password = "secret", roles = ["sales"] }
@@ -96,6 +102,30 @@ def test_lineage_follows_a_rename_and_ends_with_a_drop(client):
     assert edges(client, "lake.raw.recounted") == set()
 
 
+def test_a_statement_on_a_branch_leaves_no_lineage(server, client):
+    client.rows("CREATE TABLE raw.tried (id bigint)")
+    with server.client(login=ROOT) as branched:
+        branched.rows("SET icepilot.branch = 'trial'")
+        branched.rows("INSERT INTO raw.tried SELECT id FROM raw.orders")
+    client.rows("INSERT INTO raw.tried SELECT id FROM raw.customers")
+    assert edges(client, "lake.raw.tried") == {("customers", "id", "id", True)}
+
+
+def test_a_view_that_no_longer_reads_a_table_loses_its_edges(client):
+    client.rows("CREATE VIEW raw.replaced AS SELECT id FROM raw.orders")
+    assert edges(client, "lake.raw.replaced") == {("orders", "id", "id", True)}
+    client.rows("CREATE OR REPLACE VIEW raw.replaced AS SELECT 1::bigint AS id")
+    assert edges(client, "lake.raw.replaced") == set()
+
+
+def test_a_large_graph_is_listed_whole(tmp_path):
+    with serve(tmp_path, Lake(tmp_path).config()) as server, server.client() as client:
+        rows = [(f"lake.raw.t{number}", time.time_ns() // 1000) for number in range(100_001)]
+        with closing(sqlite3.connect(tmp_path / "icepilot-data/store.db", timeout=60)) as store, store:
+            store.executemany("INSERT INTO lineage VALUES ('lake.raw.orders', '', ?, '', '', 'statement', 0, ?)", rows)
+        assert client.value("SELECT count(*) FROM icepilot.lineage") == len(rows)
+
+
 def test_another_engines_view_is_read_for_its_tables(server, client):
     sql = {"type": "sql", "dialect": "spark", "sql": "SELECT `id` FROM `orders`"}
     version = {"version-id": 1, "timestamp-ms": 1, "schema-id": 0, "summary": {}, "default-namespace": ["raw"]}
@@ -140,6 +170,27 @@ def test_a_failure_that_comes_late_or_twice_is_no_news(server, client):
         assert client.value("SELECT count(*) FROM icepilot.incidents WHERE summary LIKE '%spark/late%'") == (
             second == 3
         )
+    audited = "SELECT kind, user_name FROM icepilot.audit WHERE detail = 'reported that job \"spark/late\" failed'"
+    assert wait_for("its record", lambda: client.rows(audited)) == [("incident", "root")]
+
+
+@pytest.mark.parametrize(
+    ("user", "inputs", "outputs", "status"),
+    [
+        ("seller", ["sales.leads"], ["sales.deals"], 200),
+        ("seller", ["sales.leads", "raw.orders"], ["sales.deals"], 403),
+        ("seller", ["sales.leads"], ["sales.deals", "raw.orders"], 403),
+        ("seller", ["raw.orders"], ["out/side"], 403),
+        ("seller", ["in/side"], ["out/side"], 200),
+        ("looker", ["raw.orders"], ["out/side"], 403),
+        ("looker", [], [], 403),
+    ],
+)
+def test_an_event_takes_the_rights_of_its_job(server, client, user, inputs, outputs, status):
+    job = "-".join([user, *inputs, *outputs])
+    inputs, outputs = ([{"namespace": "iceberg", "name": name} for name in names] for names in (inputs, outputs))
+    assert post(server, event(job, inputs=inputs, outputs=outputs), user).status_code == status
+    assert client.value(f"SELECT count(*) > 0 FROM icepilot.lineage WHERE job = 'spark/{job}'") == (status == 200)
 
 
 def test_only_a_writer_speaks_for_a_table_and_only_a_reader_sees_its_lineage(server, client):
@@ -150,10 +201,11 @@ def test_only_a_writer_speaks_for_a_table_and_only_a_reader_sees_its_lineage(ser
         403,
         401,
     ]
+    assert "orders" not in post(server, event("load", "FAIL"), "seller").text
     with pytest.raises(Exception, match="401"):
         report_run(server, "load", "FAIL")
     with server.client(login=Login("seller", "secret")) as seller:
-        assert seller.rows("SELECT * FROM icepilot.lineage") == []
+        assert seller.rows("SELECT * FROM icepilot.lineage WHERE table_name NOT LIKE 'lake.sales.%'") == []
 
 
 @pytest.mark.parametrize(

@@ -135,6 +135,29 @@ def test_discovery_shows_what_the_login_may_read(reader, writer):
     reader.refusal("42501", "get_sample", table="secret.salaries")
 
 
+def test_a_schema_spells_out_nested_types_as_a_sample_does(lake, reader):
+    pair = {"a": 1, "b": "x"}
+    tags = pa.array([[("k", 1)]], pa.map_(pa.string(), pa.int32()))
+    lake.write("shop.nested", pa.table({"pair": [pair], "pairs": [[pair]], "tags": tags, "numbers": [[1]]}))
+    described, sampled = (
+        [it["type"] for it in reader.call(tool, table="shop.nested")["columns"]]
+        for tool in ("get_schema", "get_sample")
+    )
+    assert (described[0], described) == ("struct<a bigint, b text>", sampled)
+
+
+def test_a_key_that_cannot_read_a_table_maintains_it_without_seeing_its_health(lake, server, key):
+    lake.write("shop.unread", pa.table({"id": range(60)}), files=6)
+    with agent(server, key("bot", "tables:write")) as bot:
+        assert bot.call("execute_policy", table="shop.unread")["health"] is None
+
+
+def test_an_error_points_only_into_sql_that_the_agent_wrote(reader):
+    assert "at character" in reader.refusal("42P01", "run_query", sql="SELECT * FROM shop.missing")
+    for tool in ("get_snapshots", "get_sample"):
+        assert "at character" not in reader.refusal("42P01", tool, table="shop.missing")
+
+
 def test_results_are_typed_bounded_and_paged(server, key, reader):
     values = "$1::int + 1, $2::text, 1.50, 0.5::float8, 'NaN'::float8, true, NULL, DATE '2020-02-29', ARRAY[1]"
     assert reader.call("run_query", sql=f"SELECT {values}", parameters=[1, "it's"])["rows"] == [
@@ -225,7 +248,9 @@ def test_a_confined_agent_works_on_a_branch_and_a_rollback_takes_the_right_to_de
     lake.write("shop.stock", pa.table({"k": [1, 2]}))
     change = {"sql": "DELETE FROM shop.stock WHERE k = $1", "parameters": [1]}
     with agent(server, key("builder", "tables:read,tables:write,tables:delete")) as builder:
-        builder.refusal("42501", "run_statement", **change)
+        advice = builder.refusal("42501", "run_statement", **change)
+        assert "Call again with the argument `branch`." in advice
+        assert "won't help" not in advice
         for branch in ("tidy", "spare"):
             assert builder.call("run_statement", branch=branch, **change)["changed_rows"] == 1
         assert builder.call("get_sample", table="shop.stock", branch="tidy")["rows"] == [[2]]

@@ -108,7 +108,7 @@ def test_a_bad_commit_is_tagged_and_rolled_back_with_its_whole_story(lake, clien
     assert "note" not in incident["summary"]
     assert statuses(client, incident) == ["detected", "repairing", "verifying", "resolved"]
     assert pipeline.table.current_snapshot().snapshot_id == good
-    assert set(pipeline.table.refs()) == {"main", incident["tags"]}
+    assert set(pipeline.table.refs()) == {"main", incident["tags"], f"{incident['tags']}_before"}
     kept = f"SELECT count(*) FROM {pipeline.name} FOR VERSION AS OF '{incident['tags']}' WHERE amount IS NULL"
     client.rows(f"CALL system.expire_snapshots('{pipeline.name}', now(), 1)")
     assert client.value(kept) == len(pipeline.bad)

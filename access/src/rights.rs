@@ -125,6 +125,12 @@ impl Rights {
         Operation::VARIANTS.iter().any(|operation| self.allows(*operation, table))
     }
 
+    /// Whether a grant gives the operation on any table.
+    pub fn allows_somewhere(&self, operation: Operation) -> bool {
+        self.has_scope(operation.scope())
+            && self.grants.iter().any(|it| !it.denies && it.operations.contains(&operation))
+    }
+
     pub fn knows_catalog(&self, catalog: &str) -> bool {
         self.reaches_into(catalog)
     }

@@ -31,7 +31,10 @@ pub struct Load {
     pub span: Span,
     pub moment: Moment,
     pub at: DateTime<Utc>,
+    /// The engine, and its user if that is known.
     pub writer: String,
+    /// Of the Spark application or the Flink job.
+    pub run_id: Option<String>,
     pub is_merge: bool,
     /// Of the schema that it was written with.
     pub schema_id: Option<i32>,
@@ -65,6 +68,16 @@ pub struct Nulls {
     pub removed: u64,
 }
 
+impl Tally {
+    pub fn replaces_all(&self) -> bool {
+        self.method == Method::Overwrite && self.removed_rows >= self.rows_before
+    }
+
+    pub fn lost_rows(&self) -> u64 {
+        self.removed_rows.saturating_sub(self.added_rows)
+    }
+}
+
 impl Table {
     /// Newest first. Rewrites are none, nor is what reverts or restores another.
     pub fn loads(&self) -> impl Iterator<Item = Load> {
@@ -81,7 +94,8 @@ impl Table {
                 span: Span { before: first.parent_snapshot_id(), after: last.snapshot_id() },
                 moment: (last.sequence_number(), last.timestamp_ms()),
                 at: DateTime::from_timestamp_millis(last.timestamp_ms()).unwrap_or_default(),
-                writer: format!("{}{}", writer(last), user.or(job.map(|job| format!(" in {job}"))).unwrap_or_default()),
+                writer: format!("{}{}", writer(last), user.unwrap_or_default()),
+                run_id: job.map(Into::into),
                 is_merge: note(last, MERGE_ID).is_some(),
                 schema_id: last.schema_id(),
             })
@@ -114,13 +128,18 @@ impl Table {
             Some((id, Nulls { added, removed }))
         };
         let stored = before.iter().filter(|listed| listed.content == ManifestContentType::Data);
+        let stored: u64 = stored.map(|it| it.added_rows_count.unwrap_or(0) + it.existing_rows_count.unwrap_or(0)).sum();
+        let method = match (added.iter().all(|file| is_data(&file)), removed.is_empty()) {
+            (true, true) => Method::Append,
+            (true, false) => Method::Overwrite,
+            (false, _) => Method::Delta,
+        };
+        // The total may count deletes of files that are gone, so it is used only for a commit that adds to it.
+        let parent = span.before.filter(|_| method == Method::Delta).and_then(|id| self.metadata.snapshot_by_id(id));
+        let dead = parent.and_then(|it| note(it, "total-position-deletes")?.parse().ok()).unwrap_or(0);
         Ok(Some(Tally {
-            method: match (added.iter().all(|file| is_data(&file)), removed.is_empty()) {
-                (true, true) => Method::Append,
-                (true, false) => Method::Overwrite,
-                (false, _) => Method::Delta,
-            },
-            rows_before: stored.map(|it| it.added_rows_count.unwrap_or(0) + it.existing_rows_count.unwrap_or(0)).sum(),
+            method,
+            rows_before: stored.saturating_sub(dead),
             added_rows: rows(&added),
             removed_rows: (rows(&removed) + deleted(&added)).saturating_sub(deleted(&removed)),
             nulls: self.columns().iter().filter_map(|column| nulls(column.field_id)).collect(),

@@ -96,6 +96,9 @@ impl Table {
                 .enumerate()
                 .take_while(|(rank, it)| *rank < at_least || it.timestamp_ms() >= cutoff_ms);
             kept.extend(recent.map(|(_, it)| it.snapshot_id()));
+            if name != MAIN_BRANCH {
+                kept.extend(self.needed_to_merge(name));
+            }
             on_branch.extend(ancestors.iter().map(|it| it.snapshot_id()));
             for_jobs.extend(needed_by_jobs(&ancestors, now).iter().map(|it| it.snapshot_id()));
         }
@@ -111,7 +114,8 @@ impl Table {
         };
         let mut snapshots: HashSet<_> = self.metadata.snapshots().filter(is_due).map(|it| it.snapshot_id()).collect();
         let kept_for_jobs = snapshots.extract_if(|id| for_jobs.contains(id)).count();
-        let being_read = self.held_snapshots();
+        let mut being_read = self.held_snapshots();
+        being_read.extend(self.merges_being_read());
         let held = snapshots.extract_if(|id| being_read.contains(id)).count();
         Ok(Expiry { snapshots, refs, held, kept_for_jobs })
     }

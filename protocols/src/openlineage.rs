@@ -26,7 +26,8 @@ pub struct Event {
     pub outputs: Vec<Dataset>,
 }
 
-pub enum Ending {
+pub enum Transition {
+    Started,
     Completed,
     Failed,
 }
@@ -133,10 +134,11 @@ impl Event {
     }
 
     /// A run that was aborted was stopped by somebody, and is not for icepilot to start again.
-    pub fn ending(&self) -> Option<Ending> {
+    pub fn transition(&self) -> Option<Transition> {
         match self.event_type.as_deref()? {
-            "COMPLETE" => Some(Ending::Completed),
-            "FAIL" => Some(Ending::Failed),
+            "START" => Some(Transition::Started),
+            "COMPLETE" => Some(Transition::Completed),
+            "FAIL" => Some(Transition::Failed),
             _ => None,
         }
     }

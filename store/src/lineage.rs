@@ -11,7 +11,6 @@ use crate::{Store, StoreError};
 
 /// A pipeline that hasn't run for so long is taken to be gone. A view's edges last as long as the view.
 const KEPT: TimeDelta = TimeDelta::days(35);
-const LISTED_EDGES: u32 = 100_000;
 const MAX_RELATIVES: usize = 1000;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -51,7 +50,10 @@ impl Store {
         }
         for Edge { source, target, columns, job, origin, is_copy, seen_at } in edges {
             let (from, to) = columns.clone().unwrap_or_default();
-            let insert = sqlx::query("REPLACE INTO lineage VALUES (?, ?, ?, ?, ?, ?, ?, ?)");
+            let insert = sqlx::query(
+                "INSERT INTO lineage VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8)
+                 ON CONFLICT DO UPDATE SET origin = ?6, is_copy = ?7, seen_at = ?8",
+            );
             let insert = insert.bind(source.as_deref().unwrap_or_default()).bind(from).bind(target).bind(to);
             let insert = insert.bind(job.as_deref().unwrap_or_default()).bind(<&str>::from(origin)).bind(is_copy);
             insert.bind(seen_at.timestamp_micros()).execute(&mut *transaction).await?;
@@ -76,9 +78,11 @@ impl Store {
         Ok(())
     }
 
-    pub async fn lineage(&self) -> Result<Vec<Edge>, StoreError> {
-        let query = sqlx::query("SELECT * FROM lineage ORDER BY target, source LIMIT ?").bind(LISTED_EDGES);
-        Ok(query.try_map(edge).fetch_all(&self.pool).await?)
+    /// A page of the edges, each with its id.
+    pub async fn lineage(&self, after_id: i64, limit: u32) -> Result<Vec<(i64, Edge)>, StoreError> {
+        let query = sqlx::query("SELECT rowid AS id, * FROM lineage WHERE rowid > ? ORDER BY rowid LIMIT ?");
+        let numbered = |row: SqliteRow| Ok((row.try_get("id")?, edge(row)?));
+        Ok(query.bind(after_id).bind(limit).try_map(numbered).fetch_all(&self.pool).await?)
     }
 
     /// The edges that lead into a table, or out of it.
@@ -111,11 +115,30 @@ impl Store {
         Ok(query.bind(job).fetch_all(&self.pool).await?)
     }
 
+    pub async fn start_run(&self, job: &str, at: DateTime<Utc>) -> Result<(), StoreError> {
+        let query = sqlx::query(
+            "INSERT INTO jobs (name, started_at) VALUES (?1, ?2)
+             ON CONFLICT DO UPDATE SET started_at = max(started_at, ?2)",
+        );
+        query.bind(job).bind(at.timestamp_micros()).execute(&self.pool).await?;
+        Ok(())
+    }
+
+    /// No commit to `table` before then is of the job's last run: that had not started, or another has completed since.
+    pub async fn accounted_until(&self, job: &str, table: &str) -> Result<Option<DateTime<Utc>>, StoreError> {
+        let query = sqlx::query_scalar(
+            "SELECT nullif(max(max(completed_at, iif(name = ?1, started_at, 0))), 0) FROM jobs
+             WHERE name IN (SELECT job FROM lineage WHERE target = ?2)",
+        );
+        let until: Option<i64> = query.bind(job).bind(table).fetch_one(&self.pool).await?;
+        Ok(until.map(time).transpose()?)
+    }
+
     /// Says whether it is news: events may come twice, and out of order.
     pub async fn end_run(&self, job: &str, has_failed: bool, at: DateTime<Utc>) -> Result<bool, StoreError> {
         let query = sqlx::query(
-            "INSERT INTO jobs VALUES (?1, ?2, ?3)
-             ON CONFLICT DO UPDATE SET has_failed = ?2, ended_at = ?3 WHERE ended_at < ?3",
+            "INSERT INTO jobs VALUES (?1, ?2, ?3, 0, iif(?2, 0, ?3)) ON CONFLICT DO UPDATE
+             SET has_failed = ?2, ended_at = ?3, completed_at = iif(?2, completed_at, ?3) WHERE ended_at < ?3",
         );
         Ok(query.bind(job).bind(has_failed).bind(at.timestamp_micros()).execute(&self.pool).await?.rows_affected() > 0)
     }

@@ -66,17 +66,21 @@ def overwrite_with_nulls(stage: Stage) -> list[Pipeline]:
 
 
 def job_failed(stage: Stage) -> list[Pipeline]:
-    return [fail(stage, stage.pipeline("failed_job").start())]
+    return [fail(stage, begin(stage, stage.pipeline("failed_job").start()))]
 
 
 def job_failed_halfway(stage: Stage) -> list[Pipeline]:
-    pipeline = stage.pipeline("partial_load").start()
+    pipeline = begin(stage, stage.pipeline("partial_load").start())
     pipeline.load(stage.random.randint(1, 40), is_bad=True)
     return [fail(stage, pipeline)]
 
 
-def fail(stage: Stage, pipeline: Pipeline) -> Pipeline:
+def begin(stage: Stage, pipeline: Pipeline) -> Pipeline:
     report_run(stage.server, pipeline.name, "START", outputs=[pipeline.name])
+    return pipeline
+
+
+def fail(stage: Stage, pipeline: Pipeline) -> Pipeline:
     report_run(stage.server, pipeline.name, "FAIL")
     stage.reruns[pipeline.full_name] = lambda: rerun(stage, pipeline)
     return pipeline

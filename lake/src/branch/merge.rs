@@ -12,6 +12,8 @@ const MERGED_BRANCH: &str = "icepilot.merged-branch";
 pub(crate) const MERGE_ID: &str = "icepilot.merge-id";
 /// The UUIDs of the tables that got a snapshot from the merge.
 const MERGED_TABLES: &str = "icepilot.merged-tables";
+/// So long after a merge, a reader may still be given a version from before it.
+const STALE_READ_MS: i64 = 60_000;
 
 /// One table's part of a merge.
 pub struct Merge {
@@ -25,6 +27,7 @@ pub struct Merge {
 /// A merge of several tables, as one of them remembers it.
 #[derive(Clone)]
 pub(crate) struct Merged {
+    snapshot_id: i64,
     id: String,
     at_ms: i64,
     tables: String,
@@ -48,7 +51,7 @@ impl Merge {
     pub async fn changes(merges: &[Self], writing: &Writing) -> Result<Vec<Change>, Conflict> {
         let mut changes: Vec<Change> = Vec::new();
         for merge in merges {
-            match merge.replay.onto(&merge.table.writing(writing.clone()), true).await {
+            match merge.replay.onto(&merge.table.writing(writing.clone())).await {
                 Ok(change) => changes.push(change.ending(Ending { branch: merge.branch.clone(), head: merge.head })),
                 Err(conflict) => {
                     futures::future::join_all(changes.iter().map(Change::discard)).await;
@@ -80,10 +83,19 @@ pub fn torn_merge<'t>(tables: &[&'t Arc<Table>]) -> Option<&'t Arc<Table>> {
 }
 
 impl Table {
+    /// The snapshots by which [`torn_merge`] would tell a reader of another table that it is from before a merge.
+    pub(crate) fn merges_being_read(&self) -> impl Iterator<Item = i64> {
+        let is_read = |merged: &&Merged| {
+            let mut others = merged.tables.split(',').filter_map(|it| it.parse().ok());
+            others.any(|it| it != self.metadata.uuid() && self.caches.holds.predate(it, merged.at_ms + STALE_READ_MS))
+        };
+        self.merges().iter().filter(is_read).map(|merged| merged.snapshot_id)
+    }
+
     fn merges(&self) -> &[Merged] {
         let merged = |snapshot: &SnapshotRef| {
             let (id, tables) = (note(snapshot, MERGE_ID)?.into(), note(snapshot, MERGED_TABLES)?.into());
-            Some(Merged { id, at_ms: snapshot.timestamp_ms(), tables })
+            Some(Merged { snapshot_id: snapshot.snapshot_id(), id, at_ms: snapshot.timestamp_ms(), tables })
         };
         self.merges.get_or_init(|| self.metadata.snapshots().filter_map(merged).collect())
     }

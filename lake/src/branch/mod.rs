@@ -33,7 +33,7 @@ pub struct Branch {
     pub updated_at: Option<DateTime<Utc>>,
     /// Since it forked.
     pub commits: usize,
-    /// Whether its latest commit was made through icepilot.
+    /// Whether all of its commits were made through icepilot.
     pub is_ours: bool,
     /// The user who made all of its commits, if one did.
     pub author: Option<String>,
@@ -84,7 +84,7 @@ impl Table {
                 head: target.snapshot_id,
                 updated_at: commits.first().and_then(|head| DateTime::from_timestamp_millis(head.timestamp_ms())),
                 commits: commits.len(),
-                is_ours: commits.first().is_some_and(|head| note(head, BRANCH) == Some(name)),
+                is_ours: !commits.is_empty() && commits.iter().all(|it| note(it, BRANCH) == Some(name)),
                 author: author.filter(|_| commits.iter().all(|it| note(it, USER) == author)).map(Into::into),
             }
         };
@@ -106,15 +106,27 @@ impl Table {
 
     /// The snapshot that a branch began at: as noted, or for one that another engine made, the last that it shares
     /// with `main`. `Some(None)` is before the first, and `None` means that history no longer tells.
-    fn fork_of(&self, name: &str) -> Option<Option<i64>> {
+    pub(crate) fn fork_of(&self, name: &str) -> Option<Option<i64>> {
         let Some(target) = self.refs().get(name) else { return Some(self.metadata.current_snapshot_id()) };
         let main = self.metadata.current_snapshot_id().into_iter().flat_map(|id| self.ancestors(id));
         let main: std::collections::HashSet<_> = main.map(|it| it.snapshot_id()).collect();
         self.ancestors(target.snapshot_id).find_map(|it| match note(it, FORK) {
             _ if main.contains(&it.snapshot_id()) => Some(Some(it.snapshot_id())),
             Some(fork) if note(it, BRANCH) == Some(name) => Some(fork.parse().ok()),
-            _ => it.parent_snapshot_id().is_none().then_some(None),
+            _ if self.metadata.history().iter().any(|was| was.snapshot_id == it.snapshot_id()) => {
+                Some(Some(it.snapshot_id()))
+            }
+            // Some engines clear the parent of a snapshot when that expires.
+            _ => (it.parent_snapshot_id().is_none() && main.is_empty()).then_some(None),
         })
+    }
+
+    /// What the merge of a branch that icepilot has written to will need. Other writers may reset the ref's retention.
+    pub(crate) fn needed_to_merge(&self, name: &str) -> Vec<i64> {
+        let commits = self.commits_on(name);
+        let is_wanted = commits.iter().any(|it| note(it, BRANCH) == Some(name));
+        let ids = commits.iter().map(|it| it.snapshot_id()).chain(self.fork_of(name).flatten());
+        ids.filter(|_| is_wanted).collect()
     }
 
     /// Newest first.

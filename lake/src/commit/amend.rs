@@ -118,7 +118,8 @@ impl Table {
     fn snapshots_only_on(&self, branch: &str) -> Vec<i64> {
         let ancestors = |head: &SnapshotReference| self.ancestors(head.snapshot_id).map(|it| it.snapshot_id());
         let others = self.refs().iter().filter(|(name, _)| *name != branch).flat_map(|(_, head)| ancestors(head));
-        let shared: HashSet<_> = others.chain(self.metadata.history().iter().map(|it| it.snapshot_id)).collect();
+        let of_main = self.metadata.history().iter().map(|it| it.snapshot_id).chain(self.fork_of(branch).flatten());
+        let shared: HashSet<_> = others.chain(of_main).collect();
         self.refs().get(branch).into_iter().flat_map(ancestors).take_while(|id| !shared.contains(id)).collect()
     }
 }

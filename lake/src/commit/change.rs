@@ -29,6 +29,8 @@ pub struct Change {
     pub(super) ends: Option<Ending>,
     /// Whether its files were another snapshot's first, and so are never its to delete.
     pub(crate) borrows_files: bool,
+    /// Whether it was checked against all the rows of `base`, so that no other writer may have changed any.
+    pub(super) is_verified: bool,
 }
 
 /// A branch that goes away in the same commit, provided that it has not moved.
@@ -98,9 +100,22 @@ impl Change {
     }
 
     pub(crate) fn edit(base: &Arc<Table>, Edited { added, removed, changed }: Edited, is_serializable: bool) -> Self {
-        let (reads, superseded, notes, ends, borrows_files) = Default::default();
+        let (reads, superseded, notes, ends, borrows_files, is_verified) = Default::default();
         let (base, kind) = (base.clone(), Kind::Edit);
-        Self { base, kind, added, removed, changed, reads, is_serializable, superseded, notes, ends, borrows_files }
+        Self {
+            base,
+            kind,
+            added,
+            removed,
+            changed,
+            reads,
+            is_serializable,
+            superseded,
+            notes,
+            ends,
+            borrows_files,
+            is_verified,
+        }
     }
 
     pub(crate) fn noting(mut self, key: &str, value: String) -> Self {
@@ -110,6 +125,11 @@ impl Change {
 
     pub(crate) fn ending(self, ending: Ending) -> Self {
         Self { ends: Some(ending), ..self }
+    }
+
+    /// It will conflict with any commit since its base that is not a rewrite.
+    pub fn verified(self, is_verified: bool) -> Self {
+        Self { is_verified, ..self }
     }
 
     /// The same change, to be committed to a branch.

@@ -109,7 +109,7 @@ impl Delta {
     }
 }
 
-pub(super) fn is_data(file: &LiveFile) -> bool {
+pub(crate) fn is_data(file: &LiveFile) -> bool {
     file.data.content_type() == DataContentType::Data
 }
 

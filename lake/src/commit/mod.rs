@@ -18,7 +18,7 @@ use crate::{Lake, LakeError, Outcome, Table, TableName, Urgency};
 pub use amend::Amendment;
 pub use change::{Change, Regrouping};
 pub(crate) use change::{Edited, Ending};
-pub(crate) use delta::{files_of, identities, identity};
+pub(crate) use delta::{files_of, identities, identity, is_data};
 use retry::Backoff;
 
 pub use retry::back_off;
@@ -60,6 +60,10 @@ pub enum Conflict {
     BranchMoved(String),
     #[error("{rows} rows of \"{table}\" that are to be deleted or changed were deleted or changed by a later commit")]
     RowsChanged { table: TableName, rows: u64 },
+    #[error("{rows} rows of \"{table}\" that are to be put back were written again by a later commit")]
+    RowsBack { table: TableName, rows: u64 },
+    #[error("another writer changed the table after its verifiers had run")]
+    Unverified,
     #[error("other writers won every attempt that \"commit.retry.num-retries\" allows")]
     Contended,
     #[error("the tables of one commit must share a catalog")]
@@ -199,8 +203,9 @@ impl Conflict {
             | Self::ColumnRequired(_)
             | Self::FormatUpgraded
             | Self::BranchMoved(_)
+            | Self::Unverified
             | Self::Contended => true,
-            Self::SeveralCatalogs | Self::RowsChanged { .. } | Self::Failed(_) => false,
+            Self::SeveralCatalogs | Self::RowsChanged { .. } | Self::RowsBack { .. } | Self::Failed(_) => false,
         }
     }
 }

@@ -24,8 +24,12 @@ pub(crate) fn validate(change: &Change, latest: Option<Arc<Table>>) -> Result<Ar
     {
         return Err(Conflict::BranchMoved(ending.branch.clone()));
     }
+    if let Some(branch) = base.branch().filter(|_| !base.is_to_fork() && current.is_to_fork()) {
+        return Err(Conflict::BranchMoved(branch.into()));
+    }
     if (&current.metadata_location, current.snapshot_id()) != (&base.metadata_location, base.snapshot_id()) {
         same_format(change, &current)?;
+        same_rows_as_verified(change, &current)?;
         no_column_made_required(change, current.metadata.current_schema().as_struct().fields())?;
         changed_files_are_live(change, &current)?;
         same_deletes_on_changed_files(change, &current)?;
@@ -53,6 +57,12 @@ fn same_format(change: &Change, current: &Table) -> Result<(), Conflict> {
     let only_appends =
         change.changed.is_empty() && change.reads.is_empty() && change.added_files() == change.added.len();
     if is_upgraded && !only_appends { Err(Conflict::FormatUpgraded) } else { Ok(()) }
+}
+
+fn same_rows_as_verified(change: &Change, current: &Table) -> Result<(), Conflict> {
+    let is_no_rewrite = |snapshot: &&SnapshotRef| snapshot.summary().operation != Operation::Replace;
+    let is_stale = change.is_verified && snapshots_since(&change.base, current).iter().any(is_no_rewrite);
+    if is_stale { Err(Conflict::Unverified) } else { Ok(()) }
 }
 
 fn no_column_made_required(change: &Change, fields: &[NestedFieldRef]) -> Result<(), Conflict> {

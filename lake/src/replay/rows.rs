@@ -20,7 +20,7 @@ use futures::{StreamExt, TryStreamExt};
 use crate::{LakeError, LiveFile, Scan, Table, TableName};
 
 /// They take about 400 MiB.
-const MAX_ROWS: usize = 10_000_000;
+pub(super) const MAX_ROWS: usize = 10_000_000;
 
 type Key = [u64; 2];
 pub(super) type Counts = HashMap<Key, i64>;

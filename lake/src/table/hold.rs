@@ -8,9 +8,21 @@ use uuid::Uuid;
 
 use crate::Table;
 
-/// How many readers each table's snapshots have.
+/// By table and snapshot.
 #[derive(Clone, Default)]
-pub(crate) struct Holds(Arc<Mutex<HashMap<(Uuid, i64), usize>>>);
+pub(crate) struct Holds(Arc<Mutex<HashMap<(Uuid, i64), Readers>>>);
+
+struct Readers {
+    count: usize,
+    since_ms: i64,
+}
+
+impl Holds {
+    /// Whether a snapshot of that table has been held since before then.
+    pub fn predate(&self, table: Uuid, time_ms: i64) -> bool {
+        self.0.lock().iter().any(|((own, _), readers)| *own == table && readers.since_ms < time_ms)
+    }
+}
 
 /// Ends when it is dropped.
 #[must_use]
@@ -27,7 +39,8 @@ impl Table {
 
     pub fn hold_snapshot(&self, snapshot_id: i64) -> Hold {
         let (holds, snapshot) = (self.caches.holds.clone(), (self.metadata.uuid(), snapshot_id));
-        *holds.0.lock().entry(snapshot).or_default() += 1;
+        let first = || Readers { count: 0, since_ms: chrono::Utc::now().timestamp_millis() };
+        holds.0.lock().entry(snapshot).or_insert_with(first).count += 1;
         Hold { holds, snapshot }
     }
 
@@ -48,7 +61,7 @@ impl Drop for Hold {
     fn drop(&mut self) {
         let mut held = self.holds.0.lock();
         match held.get_mut(&self.snapshot) {
-            Some(readers @ 2..) => *readers -= 1,
+            Some(Readers { count: count @ 2.., .. }) => *count -= 1,
             _ => drop(held.remove(&self.snapshot)),
         }
     }

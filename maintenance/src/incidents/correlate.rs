@@ -15,11 +15,13 @@ const MAX_FINDINGS: usize = 100;
 const AFTERMATH: TimeDelta = TimeDelta::hours(1);
 
 /// Where to look for a finding's incident, beside its own table.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Kin {
     pub upstream: Vec<String>,
     /// An incident of the same symptom that opened since then was about this, even if it has been closed.
     pub began: Option<DateTime<Utc>>,
+    /// The snapshots that a failed job may have committed.
+    pub suspects: Vec<i64>,
 }
 
 #[derive(PartialEq, Eq)]
@@ -31,7 +33,7 @@ pub(super) enum Raised {
 
 impl Kin {
     pub fn among(upstream: &[Arc<Table>]) -> Self {
-        Self { upstream: upstream.iter().map(|table| table.name().to_string()).collect(), began: None }
+        Self { upstream: upstream.iter().map(|table| table.name().to_string()).collect(), ..Self::default() }
     }
 
     pub fn since(began: DateTime<Utc>) -> Self {
@@ -131,21 +133,24 @@ fn repeats(new: &Finding, old: &Finding) -> bool {
 fn explains(incident: &Incident, story: &Story, kin: &Kin) -> bool {
     use Symptom::*;
     let is_recent = incident.since > Utc::now() - AFTERMATH;
+    // A commit that can be fixed must not wait behind one that can't.
+    let loses_fix = story.fix == Some(Fix::Rollback) && incident.story.fix != story.fix;
     let pairs = incident.story.findings.iter().flat_map(|old| story.findings.iter().map(move |new| (old, new)));
     pairs.into_iter().any(|(old, new)| {
         let is_upstream = old.table_name().is_some_and(|name| kin.upstream.contains(&name));
         let is_same = old.table.is_some() && old.table == new.table;
         match (&old.symptom, &new.symptom) {
-            _ if old.commit.is_some() && new.commit.is_some() && is_upstream => {
-                let is_alike = discriminant(&old.symptom) == discriminant(&new.symptom);
-                let is_still_felt = incident.status == IncidentStatus::Resolved && is_recent && is_alike;
-                incident.status.is_open() || is_still_felt
-            }
+            _ if old.commit.is_some() && loses_fix => false,
+            _ if old.commit.is_some() && new.commit.is_some() && is_upstream => match incident.status {
+                IncidentStatus::Resolved => is_recent && discriminant(&old.symptom) == discriminant(&new.symptom),
+                IncidentStatus::Escalated | IncidentStatus::Observed => is_recent,
+                status => status.is_open(),
+            },
             _ if !incident.status.is_open() => false,
             (Freshness { .. } | JobFailed { .. }, Freshness { .. } | JobFailed { .. }) => is_same || is_upstream,
             (SchemaChange { .. }, JobFailed { .. }) => is_upstream || is_same,
             (SchemaChange { .. }, NullSpike) => is_upstream || (is_same && story.cause == Some(Cause::SchemaDrift)),
-            (VolumeDrop, JobFailed { .. }) => is_same && incident.opened_at > Utc::now() - AFTERMATH,
+            (VolumeDrop, JobFailed { .. }) => old.commit.as_ref().is_some_and(|it| kin.suspects.contains(&it.after)),
             (Degraded, Latency { .. }) | (Latency { .. }, Degraded) => is_same,
             (old_symptom, new_symptom) => {
                 is_same && new.commit.is_some() && discriminant(old_symptom) == discriminant(new_symptom)
@@ -158,7 +163,7 @@ fn explains(incident: &Incident, story: &Story, kin: &Kin) -> bool {
 fn join(incident: &mut Incident, news: &Story) -> Step {
     let (story, targets) = (&mut incident.story.clone(), incident.story.targets());
     let is_known = |new: &&Finding| incident.story.findings.iter().any(|old| repeats(new, old));
-    let added: Vec<_> = news.findings.iter().filter(|new| !is_known(new)).cloned().collect();
+    let mut added: Vec<_> = news.findings.iter().filter(|new| !is_known(new)).cloned().collect();
     let mut detail =
         added.iter().map(|it| format!("{}: {}", it.table_name().unwrap_or_default(), it.detail)).collect::<Vec<_>>();
     let is_partial_load = story.cause.is_none()
@@ -169,9 +174,15 @@ fn join(incident: &mut Incident, news: &Story) -> Step {
         story.job_error.clone_from(&news.job_error);
     }
     let adds_commit = added.iter().any(|finding| finding.commit.is_some());
+    // Alone, it would not have been rolled back.
+    for commit in added.iter_mut().filter_map(|finding| finding.commit.as_mut()) {
+        commit.may_be_meant |= news.fix != Some(Fix::Rollback);
+    }
     story.findings.extend(added);
+    story.unfinished.extend(&news.unfinished);
     let was_fixed = matches!(incident.status, IncidentStatus::Resolved | IncidentStatus::Verifying);
-    let is_wider = story.targets() != targets && incident.status == IncidentStatus::AwaitingApproval;
+    let is_wider = incident.status == IncidentStatus::AwaitingApproval
+        && (story.targets() != targets || (adds_commit && story.fix == Some(Fix::Rollback)));
     let status = if story.findings.len() > MAX_FINDINGS {
         // A rollback would leave the commits that aren't listed.
         story.fix = None;
@@ -183,6 +194,8 @@ fn join(incident: &mut Incident, news: &Story) -> Step {
     } else {
         incident.status
     };
+    let is_news = story.tables() != incident.story.tables() || news.fix.is_some();
     incident.story = story.clone();
-    Step::new(status, format!("of the same cause, {}", detail.join("; ")))
+    let step = Step::new(status, format!("of the same cause, {}", detail.join("; ")));
+    Step { is_notable: is_news && status.needs_person(), ..step }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use chrono::Utc;
 use futures::FutureExt;
-use icepilot_lake::{Alteration, LakeError, Outcome, Span, Table, TableName, back_off};
+use icepilot_lake::{Alteration, LakeError, Outcome, Span, Table, TableName};
 use icepilot_store::IncidentStatus::{Dismissed, Escalated, Repairing, Verifying};
 use icepilot_store::{Direction, Fix, Incident, OperationKind, Symptom, Widening, Wish};
 use tokio_util::sync::CancellationToken;
@@ -34,7 +34,10 @@ impl Sentinel {
         }
         let outcome = match &fix {
             Fix::Maintain => self.maintain(&targets, incident.story.ordered_by.as_deref()).await,
-            Fix::Rollback => self.roll_back(incident, &targets, stop).await,
+            Fix::Rollback => match self.roll_back(incident, &targets, stop).await.transpose() {
+                Some(outcome) => outcome,
+                None => return Ok(()),
+            },
             Fix::Widen(all) => self.widen(all).await,
             Fix::RouteAround => Ok("queries go to the other engines while its circuit is open".into()),
             Fix::Rerun => self.rerun(incident, targets.first(), stop).await,
@@ -56,7 +59,8 @@ impl Sentinel {
     pub(super) async fn undo(&self, incident: &mut Incident, stop: &CancellationToken) -> Result<()> {
         for table in incident.story.targets() {
             match self.revert(incident, &(&table).into(), None, stop).await {
-                Ok(()) => {}
+                Ok(true) => {}
+                Ok(false) => return Ok(()),
                 Err(MaintenanceError::Interrupted) if stop.is_cancelled() => return Ok(()),
                 Err(error) => {
                     return self.advance(incident, Escalated, format!("could not undo the rollback: {error}")).await;
@@ -84,30 +88,39 @@ impl Sentinel {
         Ok("compaction is queued".into())
     }
 
-    async fn roll_back(&self, incident: &Incident, tables: &[TableName], stop: &CancellationToken) -> Result<String> {
+    /// `None` if it has to wait.
+    async fn roll_back(
+        &self,
+        incident: &Incident,
+        tables: &[TableName],
+        stop: &CancellationToken,
+    ) -> Result<Option<String>> {
         let trial = Trial { host: self.host.clone(), verifiers: incident.story.passed.clone() };
         for table in tables {
-            self.revert(incident, table, Some(&trial), stop).await?;
+            if !self.revert(incident, table, Some(&trial), stop).await? {
+                return Ok(None);
+            }
         }
         let tags: Vec<_> = incident.story.findings.iter().filter_map(|finding| finding.tag(incident.id)).collect();
         let mut detail = format!("tried on a branch, and rolled back; the bad commits are tagged {}", tags.join(", "));
-        let has_failed_job = incident.story.findings.iter().any(|it| matches!(it.symptom, Symptom::JobFailed { .. }));
-        if let Some(table) = tables.first().filter(|table| has_failed_job && self.host.can_rerun(table)) {
+        if let Some(table) =
+            tables.first().filter(|table| incident.story.has_failed_job() && self.host.can_rerun(table))
+        {
             // The rollback stands, whatever the orchestrator says.
             let rerun = self.rerun(incident, Some(table), stop).await;
             detail = format!("{detail}; {}", rerun.unwrap_or_else(|error| error.to_string()));
         }
-        Ok(detail)
+        Ok(Some(detail))
     }
 
-    /// Without a trial it restores.
+    /// Without a trial it restores. Returns `false` while other work has the table, as other incidents must not wait.
     async fn revert(
         &self,
         incident: &Incident,
         name: &TableName,
         trial: Option<&Trial>,
         stop: &CancellationToken,
-    ) -> Result<()> {
+    ) -> Result<bool> {
         let loads_in = |table: &Table| -> Vec<(Span, String)> {
             let own = incident
                 .story
@@ -129,9 +142,8 @@ impl Sentinel {
                 .attempt(Errand { table: name, kind: OperationKind::Rollback, requested_by: Some(&by), control }, plan)
                 .await?
             {
-                Attempt::Needless | Attempt::Recorded(Ok(_)) => return Ok(()),
-                Attempt::Blocked if stop.is_cancelled() => return Err(MaintenanceError::Interrupted),
-                Attempt::Blocked => back_off(4).await,
+                Attempt::Needless | Attempt::Recorded(Ok(_)) => return Ok(true),
+                Attempt::Blocked => return Ok(false),
                 Attempt::Recorded(Err(MaintenanceError::Conflict(it))) if it.is_race() && attempts < MAX_ATTEMPTS => {
                     attempts += 1
                 }

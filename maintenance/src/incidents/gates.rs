@@ -18,6 +18,7 @@ pub(super) enum Gate {
     BlastRadius { reached: usize, limit: usize },
     Sensitive(TableName),
     MayBeMeant,
+    HalfDone,
     Recurring(TableName),
     Breaker(Caution),
 }
@@ -50,6 +51,11 @@ impl Sentinel {
             }
             Some(Fix::Rollback | Fix::Rerun) => {}
         }
+        let is_taken_out = |id: &i64| {
+            story.fix == Some(Fix::Rollback)
+                && story.findings.iter().flat_map(|it| &it.commit).any(|it| it.after == *id)
+        };
+        gates.extend((!story.unfinished.iter().all(is_taken_out)).then_some(Gate::HalfDone));
         let names: Vec<TableName> = story.targets().iter().map(Into::into).collect();
         let (reached, limit) =
             (story.blast_radius.len(), names.iter().map(|it| self.runner.policy(it).max_blast_radius).min());
@@ -104,6 +110,7 @@ impl fmt::Display for Gate {
             }
             Self::Sensitive(table) => write!(f, "{table} holds sensitive data"),
             Self::MayBeMeant => f.write_str("the commit may have been meant"),
+            Self::HalfDone => f.write_str("the failed run may have committed rows, which a rerun would add again"),
             Self::Recurring(table) => write!(f, "{table} has had {} such fixes within an hour", RECURRENCE.0),
             Self::Breaker(Caution { tables, window }) => {
                 write!(f, "the circuit breaker is open, as {tables} or more tables broke within {}", in_words(*window))

@@ -20,7 +20,7 @@ use std::time::{Duration, Instant};
 use async_trait::async_trait;
 use futures::FutureExt;
 use icepilot_lake::{LakeError, Span, Table, TableName, Tally};
-use icepilot_store::{Direction, Finding, Incident, IncidentStatus, Step, Store, Suspect, Symptom};
+use icepilot_store::{Direction, Finding, Incident, IncidentStatus, Step, Store, Story, Suspect, Symptom};
 use moka::sync::Cache;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
@@ -58,6 +58,8 @@ pub struct Sentinel {
     raising: tokio::sync::Mutex<()>,
     /// Tables whose findings belong to an incident that is being repaired, and have to wait for that.
     deferred: Mutex<BTreeSet<TableName>>,
+    /// Failed jobs that wait for the same.
+    kept_failures: Mutex<Vec<(Story, correlate::Kin)>>,
     /// When each branch that seemed abandoned was last looked into.
     branches_seen_at: Mutex<HashMap<String, Instant>>,
 }
@@ -65,9 +67,21 @@ pub struct Sentinel {
 impl Sentinel {
     /// It works with what `procedures` has.
     pub fn new(procedures: Procedures, host: Arc<dyn Host>, caution: Caution) -> Self {
-        let (examiner, latencies, outages, raising, deferred, branches_seen_at) = Default::default();
+        let (examiner, latencies, outages, raising, deferred, kept_failures, branches_seen_at) = Default::default();
         let (runner, tallies) = (procedures.runner, Cache::new(CACHED_TALLIES));
-        Self { runner, host, caution, examiner, tallies, latencies, outages, raising, deferred, branches_seen_at }
+        Self {
+            runner,
+            host,
+            caution,
+            examiner,
+            tallies,
+            latencies,
+            outages,
+            raising,
+            deferred,
+            kept_failures,
+            branches_seen_at,
+        }
     }
 
     /// All but the checks of tables. Returns soon after `shutdown` is cancelled, and is not safe to drop.
@@ -88,6 +102,10 @@ impl Sentinel {
             let mut desk = respond::Desk::default();
             while !shutdown.is_cancelled() {
                 isolated("read the incidents", self.respond(&mut desk, &shutdown)).await;
+                let failures = std::mem::take(&mut *self.kept_failures.lock());
+                for (story, kin) in failures {
+                    isolated("open an incident for a failed job", self.raise_or_keep(story, kin)).await;
+                }
                 let deferred = std::mem::take(&mut *self.deferred.lock());
                 if !deferred.is_empty() {
                     self.runner.lake.announce_commit(deferred);
@@ -125,7 +143,7 @@ impl Sentinel {
             let steps = self.store().steps(Some(incident.id), 0, u32::MAX).await;
             steps.map(|steps| steps.iter().any(|step| step.is_notable))
         };
-        step.is_notable =
+        step.is_notable |=
             is_news && (status.needs_person() || (!status.is_open() && (is_reported || was_told().await?)));
         let detail = step.detail.clone();
         let is_recorded = self.store().record_step(incident, step).await?;

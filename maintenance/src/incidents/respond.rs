@@ -117,6 +117,8 @@ impl Sentinel {
         }
         let tables: Vec<_> = story.targets().iter().map(|parts| parts.join(".")).collect();
         let requester = story.proposed_by.as_deref().unwrap_or(REQUESTER);
+        let found = story.findings.iter().map(|finding| finding.detail.as_str());
+        let plan: Vec<_> = found.chain(story.evidence.iter().map(String::as_str)).collect();
         let request = ApprovalRequest {
             user_name: requester.into(),
             group_name: REQUESTER.into(),
@@ -124,11 +126,12 @@ impl Sentinel {
             sql: format!("CALL system.apply_fix({})", incident.id),
             reason: reason.into(),
             effect: format!("{fix}: {}, with a blast radius of {}", tables.join(", "), story.blast_radius.len()),
-            plan: Some(story.evidence.iter().fold(story.summary().to_owned(), |all, line| format!("{all}\n{line}"))),
+            plan: Some(plan.join("\n")),
             tables,
             ..ApprovalRequest::default()
         };
-        let subject = format!("{REQUESTER} {} {:?} {requester} {}", incident.id, story.fix, request.tables.join(" "));
+        let commits = story.findings.iter().filter(|it| it.commit.is_some() && *fix == Fix::Rollback).count();
+        let subject = format!("{REQUESTER} {} {fix:?} {commits} {requester} {}", incident.id, request.tables.join(" "));
         let (only, times) = (asked.as_ref().map(|it| it.id), (now, now + self.runner.setup.approval_time));
         let claimed = self.store().claim_approval(subject.as_bytes(), only, &request, times).await?;
         let Some(approval) = claimed.or(asked) else {

@@ -35,7 +35,9 @@ impl Revert {
         let mut loads = Vec::new();
         for (span, tag) in all {
             let expired = || MaintenanceError::Unsafe(format!("the history of snapshot {} has expired", span.after));
-            if table.has_load(*span).ok_or_else(expired)? == trial.is_some() {
+            // Its tag outlasts the history of its rollback.
+            let is_in = table.has_load(*span).or((trial.is_none() && table.has_tag(tag)).then_some(false));
+            if is_in.ok_or_else(expired)? == trial.is_some() {
                 loads.push((*span, tag.clone()));
             }
         }
@@ -59,7 +61,7 @@ impl Revert {
         let mut change = Change::nothing(&self.table.writing(run.control.writing()));
         for Span { before, after } in &spans {
             let (from, to) = if self.trial.is_some() { (Some(*after), *before) } else { (*before, Some(*after)) };
-            let next = async { Replay::between(&self.table, from, to).await?.onto(&change.preview(), false).await };
+            let next = async { Replay::between(&self.table, from, to).await?.back_onto(&change.preview()).await };
             match run.control.unless_stopped(next).await {
                 Ok(next) => change = change.then(next),
                 Err(error) => {
@@ -95,7 +97,10 @@ impl Revert {
         let outcome = outcome.await;
         drop_branch(run.runner, self.table.name(), id).await;
         outcome?;
-        let tags = self.loads.iter().map(|(span, tag)| (tag.clone(), span.after)).collect();
+        // What a commit did is told by the snapshots on both sides of it.
+        let after = self.loads.iter().map(|(span, tag)| (tag.clone(), span.after));
+        let before = self.loads.iter().filter_map(|(span, tag)| Some((format!("{tag}_before"), span.before?)));
+        let tags = after.chain(before).collect();
         run.amend(&self.table, &Amendment::Tag(tags)).await
     }
 }

@@ -78,9 +78,17 @@ impl Agent {
         self.desk.runner.run(self.principal.clone(), statement, &self.cancel).await
     }
 
+    /// For SQL that the caller didn't write, in which a position would tell them nothing.
+    pub async fn ask(&self, statement: Statement) -> Result<Outcome> {
+        self.run(statement).await.map_err(|mut error| {
+            error.position = None;
+            error
+        })
+    }
+
     /// `T` has a field for each column.
     pub async fn select<T: DeserializeOwned>(&self, statement: Statement) -> Result<Vec<T>> {
-        let outcome = self.run(statement).await?;
+        let outcome = self.ask(statement).await?;
         typed(&outcome, outcome.rows.len())
     }
 
@@ -98,7 +106,7 @@ impl Agent {
     ) -> Result<Page<T>> {
         let offset: u32 = cursor.map_or(Ok(0), |cursor| cursor.parse()).map_err(|_| unknown_cursor())?;
         statement.sql = format!("{} LIMIT {} OFFSET {offset}", statement.sql, checked(limit)? + 1);
-        let outcome = self.run(statement).await?;
+        let outcome = self.ask(statement).await?;
         let end = page_end(&outcome, 0, limit)?;
         let next_cursor = (end < outcome.rows.len()).then(|| (offset as usize + end).to_string());
         Ok(Page { items: typed(&outcome, end)?, next_cursor })

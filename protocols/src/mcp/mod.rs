@@ -102,7 +102,13 @@ fn failure(text: String) -> CallToolResult {
 
 /// With what to do next.
 fn explain(QueryError { state, message, hint, position, .. }: &QueryError) -> String {
+    // The one refusal that the agent can do something about, and not by `SET`.
+    let (hint, needs_branch) = match hint.as_deref() {
+        Some(hint) if hint.starts_with("SET icepilot.branch") => (None, true),
+        hint => (hint, false),
+    };
     let next = match state {
+        _ if needs_branch => "Call again with the argument `branch`. If it is not about rows, ask a person.",
         SqlState::UndefinedTable | SqlState::InvalidCatalogName => "list_catalogs and list_tables give the names.",
         SqlState::UndefinedColumn => "get_schema gives a table's columns.",
         SqlState::ReadOnlySqlTransaction => "This login may only read. Don't try again; ask a person for the change.",
@@ -119,6 +125,6 @@ fn explain(QueryError { state, message, hint, position, .. }: &QueryError) -> St
         _ => "It may pass: try again after a pause, and tell a person if it doesn't.",
     };
     let place = position.map(|position| format!(" at character {position}")).unwrap_or_default();
-    let advice: Vec<_> = hint.as_deref().into_iter().chain([next]).filter(|it| !it.is_empty()).collect();
+    let advice: Vec<_> = hint.into_iter().chain([next]).filter(|it| !it.is_empty()).collect();
     format!("{message}{place} (SQLSTATE {}). {}", state.code(), advice.join(" "))
 }

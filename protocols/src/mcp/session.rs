@@ -40,7 +40,7 @@ pub(super) struct Outcome {
 #[derive(Clone, Serialize, JsonSchema)]
 pub(super) struct Column {
     pub name: String,
-    r#type: String,
+    pub r#type: String,
 }
 
 #[async_trait]

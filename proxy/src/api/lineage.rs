@@ -9,11 +9,11 @@ use axum::http::StatusCode;
 use axum::routing::post;
 use axum::{Extension, Router};
 use chrono::Utc;
-use icepilot_access::{Operation, Principal, Scope, without_keys};
+use icepilot_access::{Operation, Principal, without_keys};
 use icepilot_lake::TableName;
 use icepilot_maintenance::Sentinel;
-use icepilot_protocols::openlineage::{self, Dataset, Ending, Event, Job};
-use icepilot_store::{Edge, Origin, StoreError};
+use icepilot_protocols::openlineage::{self, Dataset, Event, Job, Transition};
+use icepilot_store::{Edge, EventKind, Origin, StoreError};
 use icepilot_types::{QueryError, SqlState};
 
 use super::{Caller, Failure};
@@ -42,14 +42,16 @@ async fn receive(
     let Some(job) = event.job.as_ref().map(Job::to_string) else { return Ok(StatusCode::OK) };
     let edges = edges(&event, &job, gateway.config())?;
     let earlier = store.outputs_of(&job).await.map_err(unstored)?;
-    let outputs: BTreeSet<_> = edges.iter().map(|edge| &edge.target).chain(&earlier).collect();
-    may_speak_for(&gateway, &caller, outputs)
+    may_speak_for(&gateway, &caller, &edges, &earlier)
         .inspect_err(|error| gateway.note_refusal(&caller, "api", &error.message))?;
     store.add_lineage(&edges).await.map_err(unstored)?;
     // A clock that is ahead must not silence the events that follow.
     let at = event.time()?.min(Utc::now());
-    match event.ending() {
-        Some(Ending::Failed) if store.end_run(&job, true, at).await.map_err(unstored)? => {
+    match event.transition() {
+        Some(Transition::Started) => store.start_run(&job, at).await.map_err(unstored)?,
+        Some(Transition::Failed) if store.end_run(&job, true, at).await.map_err(unstored)? => {
+            let report = icepilot_store::Event::new(EventKind::Incident, format!("reported that job \"{job}\" failed"));
+            store.audit(&[report.by(&caller.user)]).await.map_err(unstored)?;
             let error = event.error().map(|text| without_keys(&text[..text.floor_char_boundary(MAX_ERROR_BYTES)]));
             // As a task, since the event won't count as news again if its sender hangs up.
             let raised = tokio::spawn(async move { sentinel.job_failed(&job, error.as_deref()).await }).await;
@@ -57,27 +59,35 @@ async fn receive(
                 tracing::warn!(%error, "could not open an incident for a failed job");
             }
         }
-        Some(Ending::Completed) => store.end_run(&job, false, at).await.map(drop).map_err(unstored)?,
-        Some(Ending::Failed) | None => {}
+        Some(Transition::Completed) => store.end_run(&job, false, at).await.map(drop).map_err(unstored)?,
+        Some(Transition::Failed) | None => {}
     }
     Ok(StatusCode::OK)
 }
 
 /// An event can have a job rerun and its rows rolled back, so it is taken only from one who could have written them.
-fn may_speak_for(gateway: &Gateway, caller: &Principal, outputs: BTreeSet<&String>) -> Result<(), QueryError> {
+/// `earlier` are the outputs that the job is known to have.
+fn may_speak_for(gateway: &Gateway, caller: &Principal, edges: &[Edge], earlier: &[String]) -> Result<(), QueryError> {
     let denied =
         || SqlState::InsufficientPrivilege.error("permission denied to report lineage, which takes the right to write");
     let warden = gateway.warden(caller).ok_or_else(denied)?;
     if warden.guards.set.is_read_only()
         || warden.guards.set.is_branch_only()
-        || !warden.rights.has_scope(Scope::TablesWrite)
+        || !warden.rights.allows_somewhere(Operation::Insert)
     {
         return Err(denied());
     }
-    let tables = outputs.into_iter().filter_map(|name| TableName::parse(name));
-    tables
-        .filter(|it| gateway.config().catalogs.contains_key(&it.catalog))
-        .try_for_each(|it| warden.may(Operation::Insert, &it))
+    let may = |operation, names: BTreeSet<&String>| {
+        let tables = names.into_iter().filter_map(|name| TableName::parse(name));
+        tables
+            .filter(|it| gateway.config().catalogs.contains_key(&it.catalog))
+            .try_for_each(|it| warden.may(operation, &it))
+    };
+    may(Operation::Insert, edges.iter().map(|edge| &edge.target).collect())?;
+    may(Operation::Select, edges.iter().flat_map(|edge| &edge.source).collect())?;
+    may(Operation::Insert, earlier.iter().collect()).map_err(|_| {
+        SqlState::InsufficientPrivilege.error("permission denied for a table that a job of this name writes")
+    })
 }
 
 fn edges(event: &Event, job: &str, config: &Config) -> Result<Vec<Edge>, QueryError> {

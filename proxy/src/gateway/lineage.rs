@@ -19,7 +19,11 @@ const VIEWS_EVERY: Duration = Duration::from_secs(5);
 const DEAR_VIEWS_EVERY: Duration = Duration::from_secs(600);
 
 impl Request {
+    /// What is tried on a branch says nothing of how `main` is made.
     pub async fn note_writing(&self, query: &Guarded, table: &Table) {
+        if self.settings.branch.is_some() {
+            return;
+        }
         let columns: Vec<_> = table.columns().iter().map(|column| column.name.clone()).collect();
         self.note_lineage(query, (table.name(), &columns), Origin::Statement).await
     }
@@ -38,6 +42,8 @@ impl Request {
         }
         if !edges.is_empty() {
             self.shared.store.add_lineage(&edges).await.unwrap_or_else(warn);
+        } else if origin == Origin::View {
+            self.move_lineage(target, None).await;
         }
     }
 

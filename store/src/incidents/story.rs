@@ -18,6 +18,8 @@ pub struct Story {
     pub evidence: Vec<String>,
     /// A failed job's own word on why. It may quote any value.
     pub job_error: Option<String>,
+    /// The snapshots that came while the failed run was under way.
+    pub unfinished: Vec<i64>,
     /// The tables and views that are made from its tables.
     pub blast_radius: Vec<String>,
     pub fix: Option<Fix>,
@@ -166,6 +168,10 @@ impl Story {
 
     pub fn cause_name(&self) -> &'static str {
         self.cause.map_or("unknown", Into::into)
+    }
+
+    pub fn has_failed_job(&self) -> bool {
+        self.findings.iter().any(|finding| matches!(finding.symptom, Symptom::JobFailed { .. }))
     }
 
     pub fn first_suspect(&self) -> Option<&Suspect> {

@@ -57,11 +57,13 @@ CREATE TABLE lineage (
 CREATE INDEX lineage_by_target ON lineage (target);
 CREATE INDEX lineage_by_job ON lineage (job) WHERE job <> '';
 
--- How each job's last run ended.
+-- How each job's last run ended, and when a run last started and last completed. Zero is never.
 CREATE TABLE jobs (
     name TEXT PRIMARY KEY,
-    has_failed INTEGER NOT NULL,
-    ended_at INTEGER NOT NULL
+    has_failed INTEGER NOT NULL DEFAULT 0,
+    ended_at INTEGER NOT NULL DEFAULT 0,
+    started_at INTEGER NOT NULL DEFAULT 0,
+    completed_at INTEGER NOT NULL DEFAULT 0
 );
 
 -- Policies that were set by a call. `settings` is TOML.

@@ -22,16 +22,12 @@ pub fn judge(commit: &Tally, baseline: &[&Tally], columns: &[(i32, &str)]) -> Op
 
 /// Those that write as it does.
 pub fn peers<'t>(commit: &Tally, baseline: &[&'t Tally]) -> Vec<&'t Tally> {
-    let style = |it: &Tally| (it.method, replaces_all(it));
+    let style = |it: &Tally| (it.method, it.replaces_all());
     baseline.iter().copied().filter(|other| style(other) == style(commit)).collect()
 }
 
-fn replaces_all(commit: &Tally) -> bool {
-    commit.method == Method::Overwrite && commit.removed_rows >= commit.rows_before
-}
-
 fn rows_lost(commit: &Tally, baseline: &[&Tally]) -> Option<(Symptom, String)> {
-    let lost = |it: &Tally| it.removed_rows.saturating_sub(it.added_rows);
+    let lost = Tally::lost_rows;
     let share = |it: &Tally| lost(it) as f64 / it.rows_before.max(1) as f64;
     let is_usual = baseline.iter().any(|other| share(other) > 0.25);
     (share(commit) > 0.5 && lost(commit) >= LEAST_ROWS && !is_usual).then(|| {
@@ -71,7 +67,7 @@ fn null_spikes(commit: &Tally, baseline: &[&Tally], columns: &[(i32, &str)]) -> 
 fn size(commit: &Tally, baseline: &[&Tally]) -> Option<(Symptom, String)> {
     let sizes: Vec<_> = peers(commit, baseline).iter().map(|it| it.added_rows).collect();
     let (least, most, rows) = (*sizes.iter().min()?, *sizes.iter().max()?, commit.added_rows);
-    let symptom = match commit.method == Method::Append || replaces_all(commit) {
+    let symptom = match commit.method == Method::Append || commit.replaces_all() {
         true if sizes.len() < LEAST_COMMITS => return None,
         true if rows > most.saturating_mul(SIZE_FACTOR) && rows - most >= LEAST_ROWS => Symptom::VolumeSurge,
         true if rows < least / SIZE_FACTOR && least - rows >= LEAST_ROWS => Symptom::VolumeDrop,

@@ -35,6 +35,10 @@ impl Sentinel {
         let usual: Vec<&Tally> = tallies.iter().map(Arc::as_ref).collect();
         let columns: Vec<_> = table.columns().iter().map(|column| (column.field_id, column.name.as_str())).collect();
         let Some((symptom, detail)) = baseline::judge(&tally, &usual, &columns) else { return Ok(Raised::Done) };
+        // A few rows that somebody adds by hand are no load that has fallen short.
+        if symptom == Symptom::VolumeDrop && earlier.iter().all(|other| other.writer != load.writer) {
+            return Ok(Raised::Done);
+        }
 
         let upstream = self.related(table.name(), Direction::Upstream).await?;
         // Their commits came first, but may not have been seen yet.
@@ -44,7 +48,7 @@ impl Sentinel {
         let commit = Suspect {
             before: load.span.before,
             after: load.span.after,
-            writer: load.writer.clone(),
+            writer: load.run_id.iter().fold(load.writer.clone(), |writer, id| format!("{writer} in {id}")),
             may_be_meant: load.is_merge
                 || tally.added_rows == 0
                 || baseline::peers(&tally, &usual).len() < USUAL_COMMITS,
@@ -85,7 +89,7 @@ impl Sentinel {
         self.raise(story, Kin::among(&upstream)).await
     }
 
-    async fn tally(&self, table: &Table, span: Span) -> Result<Option<Arc<Tally>>> {
+    pub(in crate::incidents) async fn tally(&self, table: &Table, span: Span) -> Result<Option<Arc<Tally>>> {
         let key = (table.uuid(), span);
         if let Some(known) = self.tallies.get(&key) {
             return Ok(known);

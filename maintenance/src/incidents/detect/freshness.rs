@@ -21,10 +21,11 @@ impl Sentinel {
         let Some((limit, since)) = self.breach(table).zip(written_at(table)) else { return Ok(()) };
         let upstream = self.related(table.name(), Direction::Upstream).await?;
         let in_breach = upstream.iter().rev().find_map(|source| Some((source, self.breach(source)?)));
-        // Some sources never change, so silence is only a sign when it is of them all.
+        // Some sources never change, so silence is only a sign when it is of them all, and of one that used to keep step.
         let latest = upstream.iter().max_by_key(|source| written_at(source));
+        let lately = table.loads().nth(2).map_or(DateTime::<Utc>::MIN_UTC, |load| load.at)..=since;
         let silent =
-            latest.filter(|source| written_at(source).is_some_and(|at| at <= since)).map(|source| (source, limit));
+            latest.filter(|source| written_at(source).is_some_and(|at| lately.contains(&at))).map(|it| (it, limit));
         let (root, root_limit) = in_breach.or(silent).unwrap_or((table, limit));
 
         let mut story =
@@ -42,7 +43,7 @@ impl Sentinel {
     }
 
     /// The limit that it is over.
-    fn breach(&self, table: &Table) -> Option<Duration> {
+    pub(in crate::incidents) fn breach(&self, table: &Table) -> Option<Duration> {
         let (policy, age) = (self.runner.policy(table.name()), (Utc::now() - written_at(table)?).to_std().ok()?);
         if let Some(limit) = policy.freshness {
             return (age > limit).then_some(limit);

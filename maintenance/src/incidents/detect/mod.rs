@@ -29,7 +29,7 @@ impl Sentinel {
     pub(super) async fn check_history(&self, table: &Arc<Table>, looks_upstream: bool) -> Result<()> {
         let stored = self.store().bookmark(&table.uuid()).await?;
         let new: Vec<Load> = match stored {
-            Some(stored) => table.loads().take_while(|it| it.moment > stored.commit).take(COMMITS_PER_CHECK).collect(),
+            Some(stored) => table.loads().take_while(|it| it.moment > stored.commit).collect(),
             None => table.loads().take_while(|it| it.at > Utc::now() - FIRST_LOOK.0).take(FIRST_LOOK.1).collect(),
         };
         let mut bookmark = stored.unwrap_or_else(|| Bookmark {
@@ -39,8 +39,8 @@ impl Sentinel {
         let judge = async {
             self.check_definition(table, bookmark.form).await?;
             bookmark.form = table.form();
-            for load in new.iter().rev() {
-                if self.check_commit(table, load, looks_upstream).await? == Raised::Later {
+            for (rank, load) in new.iter().rev().enumerate() {
+                if rank == COMMITS_PER_CHECK || self.check_commit(table, load, looks_upstream).await? == Raised::Later {
                     self.deferred.lock().insert(table.name().clone());
                     break;
                 }

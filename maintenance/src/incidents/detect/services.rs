@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use icepilot_store::{Cause, Direction, Finding, Fix, Story, Symptom};
 
-use crate::incidents::correlate::Kin;
+use crate::incidents::correlate::{Kin, Raised};
 use crate::incidents::{Result, Sentinel, finding, isolated};
 
 /// One missed probe keeps the circuit open for five seconds.
@@ -41,10 +41,17 @@ impl Sentinel {
     pub async fn job_failed(&self, job: &str, error: Option<&str>) -> Result<()> {
         let (symptom, detail) = (Symptom::JobFailed { job: job.into() }, format!("job \"{job}\" failed"));
         let (mut story, mut upstream) = (Story { cause: Some(Cause::FailedJob), ..Story::default() }, Vec::new());
+        let mut suspects = Vec::new();
         for output in self.store().outputs_of(job).await? {
             let Some(table) = self.table_named(&output).await else { continue };
             // It may have committed a part of its rows.
             isolated("check a job's output", self.check_history(&table, true)).await;
+            match self.store().accounted_until(job, &output).await? {
+                Some(until) => {
+                    story.unfinished.extend(table.loads().take_while(|it| it.at > until).map(|it| it.span.after))
+                }
+                None => suspects.extend(table.loads().next().map(|it| it.span.after)),
+            }
             upstream.extend(self.related(table.name(), Direction::Upstream).await?);
             let at = if self.host.can_rerun(table.name()) { 0 } else { story.findings.len() };
             story.fix = story.fix.or(self.host.can_rerun(table.name()).then_some(Fix::Rerun));
@@ -54,6 +61,15 @@ impl Sentinel {
             story.findings.push(Finding { table: None, symptom, commit: None, detail });
         }
         story.job_error = error.map(Into::into);
-        self.raise(story, Kin::among(&upstream)).await.map(drop)
+        suspects.extend(&story.unfinished);
+        self.raise_or_keep(story, Kin { suspects, ..Kin::among(&upstream) }).await
+    }
+
+    /// Unlike a commit, an event can't be looked at again later.
+    pub(in crate::incidents) async fn raise_or_keep(&self, story: Story, kin: Kin) -> Result<()> {
+        if self.raise(story.clone(), kin.clone()).await? == Raised::Later {
+            self.kept_failures.lock().push((story, kin));
+        }
+        Ok(())
     }
 }

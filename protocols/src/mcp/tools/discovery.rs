@@ -72,7 +72,7 @@ struct Schema {
 #[derive(Deserialize, Serialize, JsonSchema)]
 struct Column {
     name: String,
-    /// PostgreSQL's name for it.
+    /// PostgreSQL's name for it, or that of a struct, a list or a map with its members.
     r#type: String,
     is_nullable: bool,
     comment: Option<String>,
@@ -85,7 +85,16 @@ async fn get_schema(agent: Agent, input: OfTable) -> Result<Schema> {
         FROM pg_attribute JOIN pg_class c ON c.oid = attrelid JOIN pg_namespace n ON n.oid = relnamespace
         WHERE nspname = $1::text AND relname = $2::text AND attnum > 0 ORDER BY attnum";
     let [catalog, namespace, name] = table.0.clone().map(Some);
-    let columns = agent.select(Statement { catalog, ..sql(query, [namespace, name]) }).await?;
+    let mut columns: Vec<Column> = agent.select(Statement { catalog, ..sql(query, [namespace, name]) }).await?;
+    // PostgreSQL's catalog has one type for all that is nested. A guard may refuse even a query for no rows.
+    let mut nested: Vec<_> = columns.iter_mut().filter(|column| column.r#type == "json").collect();
+    let names: Vec<_> = nested.iter().map(|column| format!("\"{}\"", column.name.replace('"', "\"\""))).collect();
+    if !names.is_empty()
+        && let Ok(none) =
+            agent.ask(sql(format!("SELECT {} FROM {} LIMIT 0", names.join(", "), table.quoted("")), [])).await
+    {
+        nested.iter_mut().zip(none.columns).for_each(|(column, read)| column.r#type = read.r#type);
+    }
     if columns.is_empty() { Err(table.unknown()) } else { Ok(Schema { table: table.full_name(), columns }) }
 }
 
@@ -101,7 +110,7 @@ struct Sample {
 
 async fn get_sample(agent: Agent, Sample { table, limit, branch }: Sample) -> Result<Rows> {
     let (table, limit) = (agent.table(&table).await?.quoted(""), checked(limit.or(Some(10)))?);
-    let outcome = agent.run(Statement { branch, ..sql(format!("SELECT * FROM {table} LIMIT {limit}"), []) }).await?;
+    let outcome = agent.ask(Statement { branch, ..sql(format!("SELECT * FROM {table} LIMIT {limit}"), []) }).await?;
     first_page(&agent, outcome, Some(limit))
 }
 

@@ -124,7 +124,7 @@ pub(super) async fn health(agent: &Agent, table: &Table) -> Result<Health> {
     agent
         .first(sql(format!("{HEALTH} WHERE name = $1"), [Some(table.full_name())]))
         .await?
-        .ok_or_else(|| table.unknown())
+        .ok_or_else(|| table.unknown().with_hint("A view has no health of its own."))
 }
 
 #[derive(Deserialize, Serialize, JsonSchema)]

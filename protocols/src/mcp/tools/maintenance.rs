@@ -103,8 +103,8 @@ struct Executed {
     is_finished: bool,
     /// A step that found nothing to do has none.
     operations: Vec<Operation>,
-    /// As it is now.
-    health: Health,
+    /// As it is now. Null if this login may not read the table.
+    health: Option<Health>,
 }
 
 async fn execute_policy(agent: Agent, Execute { table, steps, wait_seconds }: Execute) -> Result<Executed> {
@@ -120,7 +120,7 @@ async fn execute_policy(agent: Agent, Execute { table, steps, wait_seconds }: Ex
         let is_finished = queued.iter().all(|intent| !ids.contains(&intent.id));
         if is_finished || started.elapsed() >= wait {
             operations.retain(|operation| Some(operation.id) > last_id && operation.requested_by.is_some());
-            return Ok(Executed { is_finished, operations, health: health(&agent, &table).await? });
+            return Ok(Executed { is_finished, operations, health: health(&agent, &table).await.ok() });
         }
         tokio::time::sleep((started.elapsed() / 4).clamp(Duration::from_millis(250), Duration::from_secs(2))).await;
     }

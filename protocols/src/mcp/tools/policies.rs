@@ -14,7 +14,8 @@ pub(super) fn tools() -> Vec<Tool> {
             "set_policy",
             Destroys,
             set_policy,
-            "Sets the policy for a pattern of tables, in place of any that was set for it before, and over the config's. \
+            "Sets the policy for a pattern of tables, in place of any that was set for it before. A more specific \
+             pattern still wins, in the config too, so check list_policies. \
              With no settings it removes that. It takes an admin, and of a key policies:write.",
         ),
     ]

@@ -165,8 +165,12 @@ struct Plan {
 
 async fn explain_query(agent: Agent, request: Request) -> Result<Plan> {
     // The option overrides an ANALYZE in the text, which would run it.
-    let outcome =
-        run(&agent, Request { sql: format!("EXPLAIN (ANALYZE false) {}", request.sql), ..request }, false).await?;
+    const EXPLAIN: &str = "EXPLAIN (ANALYZE false) ";
+    let outcome = run(&agent, Request { sql: format!("{EXPLAIN}{}", request.sql), ..request }, false).await;
+    let outcome = outcome.map_err(|mut error| {
+        error.position = error.position.and_then(|at| at.checked_sub(EXPLAIN.len() as u32));
+        error
+    })?;
     Ok(Plan { lines: outcome.rows.iter().filter_map(|row| Some(row.cells.first()?.as_str()?.into())).collect() })
 }
 

@@ -4,6 +4,7 @@ use arrow::datatypes::DataType;
 use icepilot_access::{Operation, Scope};
 use icepilot_lake::TableName;
 use icepilot_sql::BoundCall;
+use icepilot_store::IncidentStatus::{AwaitingApproval, Detected};
 use icepilot_store::{Fix, Incident, Order, Unorderable, Widening};
 use icepilot_types::{QueryError, SqlState};
 
@@ -12,7 +13,7 @@ use crate::gateway::request::Request;
 use crate::gateway::system::{integers, store_failure, texts};
 
 impl Request {
-    /// It takes no right to the table, as it only asks a person.
+    /// It only asks a person, and so takes no right to the table, unless it sets another's fix aside.
     pub(super) async fn propose_fix(&self, call: &BoundCall) -> Answer {
         let incident = self.incident(call).await?;
         if !self.warden().rights.has_scope(Scope::TablesWrite) {
@@ -39,6 +40,13 @@ impl Request {
                 return Err(error.with_hint("Use maintain, rollback, widen, route_around or rerun."));
             }
         };
+        let story = &incident.story;
+        let displaces = story.fix.as_ref().is_some_and(|old| *old != fix || incident.status == Detected);
+        if displaces && story.proposed_by.as_deref() != Some(self.identity.user()) {
+            for table in story.tables() {
+                self.may_redefine(Operation::Maintain, &(&table).into()).await?;
+            }
+        }
         self.give(incident, Order::Propose(fix), call).await
     }
 
@@ -51,9 +59,16 @@ impl Request {
             (_, Some(Fix::Widen(_))) => (&[Operation::Alter], incident.story.targets()),
             _ => (&[Operation::Maintain], incident.story.targets()),
         };
-        // Or whoever may propose a fix could lift the gate that sent it to somebody else.
-        let needs_approver = tables.is_empty()
-            || (matches!(order, Order::Apply) && incident.status == icepilot_store::IncidentStatus::AwaitingApproval);
+        let (story, is_to_apply) = (&incident.story, matches!(order, Order::Apply));
+        if is_to_apply && story.proposed_by.as_deref() == Some(self.identity.user()) {
+            let message = format!("the fix of incident {} can't be applied by the user who proposed it", incident.id);
+            return Err(SqlState::InsufficientPrivilege.error(message).with_hint("Another approver must decide."));
+        }
+        // Or a gate could be outrun, and a denial overruled.
+        let is_for_approver = matches!(incident.status, Detected | AwaitingApproval)
+            || story.approval_id.is_some()
+            || story.proposed_by.is_some();
+        let needs_approver = tables.is_empty() || (is_to_apply && is_for_approver);
         if needs_approver && !self.warden().rights.approves() {
             let error =
                 SqlState::InsufficientPrivilege.error(format!("permission denied to decide incident {}", incident.id));

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use icepilot_access::Operation;
-use icepilot_lake::{Commit, Conflict, Difference, LakeError, Merge, Table, back_off};
+use icepilot_lake::{Change, Commit, Conflict, Difference, LakeError, Merge, Table, back_off};
 use icepilot_router::Act;
 use icepilot_sql::{BoundCall, from_lake};
 use icepilot_types::{QueryError, SqlState};
@@ -59,6 +59,11 @@ impl Request {
                 prepared = interruptible(self, self.prepare(&merges)).await;
             }
             let changes = std::mem::replace(&mut prepared, Ok(Staged::default()))?.into_changes();
+            let verified = |change: Change| {
+                let has_verifiers = !self.shared.config.verifiers(change.base().name()).is_empty();
+                change.verified(has_verifiers)
+            };
+            let changes: Vec<_> = changes.into_iter().map(verified).collect();
             let conflict = match self.shared.lake.commit(&changes).await {
                 Commit::Applied(_) => break,
                 Commit::Unknown(cause) => return Err(outcome_unknown(&cause)),

@@ -1,14 +1,22 @@
 //! `icepilot.lineage`
 
+use futures::{StreamExt, TryStreamExt};
 use icepilot_store::Edge;
-use icepilot_types::QueryError;
 
-use super::{Columns, Request, booleans, instants, store_failure, texts};
+use super::{Columns, Pages, Request, booleans, instants, paged, texts};
 
-pub(super) async fn read(request: Request) -> Result<Vec<Edge>, QueryError> {
-    let mut edges = request.shared.store.lineage().await.map_err(store_failure)?;
-    edges.retain(|edge| edge.source.iter().chain([&edge.target]).all(|name| request.warden().sees_whole(name)));
-    Ok(edges)
+pub(super) fn read(request: Request) -> Pages<Edge> {
+    let store = request.shared.store.clone();
+    let page = move |after_id, limit| {
+        let store = store.clone();
+        async move { store.lineage(after_id, limit).await }
+    };
+    let shown = move |edges: Vec<(i64, Edge)>| {
+        let warden = request.warden();
+        let is_visible = |edge: &Edge| edge.source.iter().chain([&edge.target]).all(|name| warden.sees_whole(name));
+        edges.into_iter().map(|(_, edge)| edge).filter(is_visible).collect()
+    };
+    paged(page, |(id, _)| *id).map_ok(shown).boxed()
 }
 
 pub(super) fn columns(rows: &[Edge]) -> Columns {

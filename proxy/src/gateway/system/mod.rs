@@ -120,7 +120,7 @@ fn table(name: &str, request: Request) -> Option<Named> {
         "intents" => source(intents::columns, move || stream::once(intents::read(request.clone())).boxed()),
         "incidents" => source(incidents::columns, move || stream::once(incidents::read(request.clone())).boxed()),
         "incident_steps" => source(incidents::step_columns, move || incidents::read_steps(request.clone())),
-        "lineage" => source(lineage::columns, move || stream::once(lineage::read(request.clone())).boxed()),
+        "lineage" => source(lineage::columns, move || lineage::read(request.clone())),
         "branches" => source(branches::columns, move || stream::once(branches::read(request.clone())).boxed()),
         "policies" => source(policies::columns, move || stream::once(policies::read(request.clone())).boxed()),
         _ => None,

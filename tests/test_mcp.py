@@ -182,7 +182,7 @@ def test_results_are_typed_bounded_and_paged(server, key, reader):
         ("42809", "run_query", {"sql": "DELETE FROM shop.people"}, "run_statement changes things"),
         ("42809", "run_query", {"sql": "CALL system.approve(1)"}, "run_statement changes things"),
         ("42601", "run_query", {"sql": "SELECT 1; DROP TABLE shop.people"}, "a call of its own"),
-        ("42601", "explain_query", {"sql": "SELECT 1 +"}, "Correct the input"),
+        ("42601", "explain_query", {"sql": "SELECT 1 +"}, "Expected an expression"),
         ("42703", "explain_query", {"sql": "SELECT nothing FROM shop.people"}, "at character 8 "),
         ("42601", "explain_query", {"sql": "SELECT 1; DROP TABLE shop.people"}, "a call of its own"),
         ("42703", "run_query", {"sql": "SELECT nothing FROM shop.people"}, "get_schema"),

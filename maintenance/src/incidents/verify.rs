@@ -158,6 +158,12 @@ impl Sentinel {
             (Symptom::Freshness { limit_ms }, Some(table)) => table.loads().next().is_some_and(|load| {
                 load.at > incident.opened_at || (Utc::now() - load.at).num_milliseconds() < *limit_ms as i64
             }),
+            (Symptom::RowsLost { rows_before }, Some(table))
+                if Utc::now() < incident.opened_at + RELOAD_WITHIN
+                    && self.is_reloaded(table, finding, *rows_before).await? =>
+            {
+                true
+            }
             (
                 Symptom::RowsLost { .. } | Symptom::NullSpike | Symptom::VolumeDrop | Symptom::VolumeSurge,
                 Some(table),

@@ -36,6 +36,8 @@ TOTALS = "SELECT quote_literal(status), sum(price) FROM shop.orders GROUP BY sta
 @pytest.fixture(scope="module")
 def server(lake, tmp_path_factory):
     lake.write("split.many", pa.table({"n": range(1_000_000)}), files=40)
+    # No test reads this one, so routing never takes it for cached.
+    lake.write("split.cold", pa.table({"n": range(1_000_000)}), files=40)
     with serve(tmp_path_factory.mktemp("split"), lake.config() + CONFIG) as server:
         yield server
 
@@ -118,8 +120,8 @@ def test_a_pinned_engine_gets_no_help(ducks):
 
 def test_a_split_wins_only_if_it_hands_over_few_rows(server):
     with server.client(login=ROOT) as client:
-        few = client.explain("SELECT quote_literal(sum(a.n)::text) FROM split.many a JOIN split.many b USING (n)")
-        many = client.explain("SELECT quote_literal(a.n::text) FROM split.many a JOIN split.many b USING (n)")
+        few = client.explain("SELECT quote_literal(sum(a.n)::text) FROM split.cold a JOIN split.cold b USING (n)")
+        many = client.explain("SELECT quote_literal(a.n::text) FROM split.cold a JOIN split.cold b USING (n)")
     assert "engine duckdb: chosen" in few
     assert "engine datafusion: chosen" in many
 

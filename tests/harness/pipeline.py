@@ -163,11 +163,13 @@ def received(hook: Relay) -> list[Any]:
 
 def run_behind_another(server: Server, client: Client, sql: str) -> None:
     """Makes a query slow on any machine. It needs `demo.nums`, and a group of one slot for the tag `narrow`."""
+    running = 'icepilot_group_running{group="narrow"}'
     with server.client() as hog:
+        wait_for("the slot to be free", lambda: not server.metric(running))
         hog.rows("SET icepilot.tag = 'narrow'")
         hog.rows("SET statement_timeout = '1s'")
         pending = Pending(hog, ENDLESS)
-        wait_for("the slot to be taken", lambda: server.metric("icepilot_group_running") or pending.has_ended())
+        wait_for("the slot to be taken", lambda: server.metric(running) or pending.has_ended())
         client.rows(sql)
         pending.outcome()
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tests.harness.clients import Client
 from tests.harness.lake import Lake
-from tests.harness.pipeline import Pipeline, incidents, wait_for_incident
+from tests.harness.pipeline import Pipeline, incidents
 from tests.harness.server import serve
 
 from .measure import Timings, expect
@@ -36,11 +36,11 @@ def run(folder: Path, options: argparse.Namespace) -> None:
             pipeline = Pipeline(lake, f"shop.orders_{number}", random.Random(number)).start(0)
             for _ in range(options.commits):
                 pipeline.insert(client)
-            expect([], incidents(client, pipeline.full_name))
+            expect([], statuses(client, pipeline))
             pipeline.insert(client, nulls=0.9, is_bad=True)
             committed = time.perf_counter()
-            detected.time(partial(poll, client, pipeline))
-            expect("resolved", wait_for_incident(client, pipeline.full_name)["status"])
+            detected.time(partial(poll, client, pipeline, None))
+            poll(client, pipeline, "resolved")
             fixed.seconds.append(time.perf_counter() - committed)
             expect(sorted(pipeline.good), pipeline.ids())
             expect(0, peer.time(partial(null_counts, pipeline)))
@@ -54,9 +54,16 @@ def run(folder: Path, options: argparse.Namespace) -> None:
         raise SystemExit(f"detection took {LIMIT_SECONDS} s or more")
 
 
-def poll(client: Client, pipeline: Pipeline) -> None:
+def statuses(client: Client, pipeline: Pipeline) -> list[str]:
+    """So many small commits also make an incident about the table's layout, which is not the subject."""
+    return [incident["status"] for incident in incidents(client, pipeline.full_name) if incident["kind"] != "degraded"]
+
+
+def poll(client: Client, pipeline: Pipeline, status: str | None) -> None:
     deadline = time.monotonic() + 60
-    while not incidents(client, pipeline.full_name) and time.monotonic() < deadline:
+    while not any(status in (None, found) for found in statuses(client, pipeline)):
+        if time.monotonic() > deadline:
+            raise SystemExit(f"no incident on {pipeline.full_name} was {status or 'opened'} within a minute")
         time.sleep(0.002)
 
 

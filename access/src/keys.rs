@@ -8,9 +8,10 @@ use chrono::{DateTime, Utc};
 use icepilot_store::{Store, StoreError, StoredKey};
 use parking_lot::RwLock;
 use tokio::sync::Mutex;
+use tokio_util::sync::CancellationToken;
 
 use crate::credential::{Credential, Digests};
-use crate::logins::Account;
+use crate::users::Account;
 use crate::{Method, Principal, Scope, Standing, Users, Verifier};
 
 const PREFIX: &str = "ipk_";
@@ -29,9 +30,19 @@ pub struct NewKey {
 /// The keys that have not been revoked, as the store had them a moment ago.
 pub(crate) struct Keys {
     store: Store,
-    by_id: RwLock<BTreeMap<String, Arc<Account>>>,
+    by_id: RwLock<BTreeMap<String, Key>>,
     /// The store's count of changes, and when it was read.
     seen: Mutex<Option<(i64, Instant)>>,
+}
+
+#[derive(Clone)]
+struct Key {
+    user: String,
+    scopes: Vec<Scope>,
+    credential: Arc<Credential>,
+    expires_at: Option<DateTime<Utc>>,
+    /// Its sessions share it.
+    revoked: CancellationToken,
 }
 
 impl Users {
@@ -61,18 +72,24 @@ impl Keys {
     }
 
     /// `key` may be a whole one, or just its id.
-    pub fn find(&self, key: &str) -> Option<Arc<Account>> {
-        self.by_id.read().get(key.get(..PREFIX.len() + 2 * ID_BYTES)?).cloned()
+    pub fn find(&self, key: &str, users: &Users) -> Option<Arc<Account>> {
+        let id = key.get(..PREFIX.len() + 2 * ID_BYTES)?;
+        self.by_id.read().get(id)?.account(id, users)
     }
 
-    pub fn of_user(&self, user: &str) -> Vec<Arc<Account>> {
-        self.by_id.read().values().filter(|account| account.principal.user == user).cloned().collect()
+    pub fn of_user(&self, user: &str, users: &Users) -> Vec<Arc<Account>> {
+        self.by_id
+            .read()
+            .iter()
+            .filter(|(_, key)| key.user == user)
+            .filter_map(|(id, key)| key.account(id, users))
+            .collect()
     }
 
     /// Takes up new keys, and ends the sessions of those that were revoked.
-    pub async fn refresh(&self, users: &Users) {
+    pub async fn refresh(&self) {
         let Ok(mut seen) = tokio::time::timeout(READ_DEADLINE, self.seen.lock()).await else { return };
-        match tokio::time::timeout(READ_DEADLINE, self.read(users, seen.map(|(changes, _)| changes))).await {
+        match tokio::time::timeout(READ_DEADLINE, self.read(seen.map(|(changes, _)| changes))).await {
             Ok(Ok(changes)) => *seen = Some((changes, Instant::now())),
             _ if seen.take_if(|(_, at)| at.elapsed() > TRUSTED_FOR).is_some() => {
                 tracing::error!("no API key is accepted until the store can be read again");
@@ -82,35 +99,49 @@ impl Keys {
         }
     }
 
-    async fn read(&self, users: &Users, known_changes: Option<i64>) -> Result<i64, StoreError> {
+    async fn read(&self, known_changes: Option<i64>) -> Result<i64, StoreError> {
         let changes = self.store.key_changes().await?;
         if Some(changes) != known_changes {
             let live = self.store.keys().await?.into_iter().filter(|key| key.revoked_at.is_none());
-            let kept = |key: StoredKey| {
-                let account = self.find(&key.id).or_else(|| account(&key, &users.get(&key.user_name)?.standing))?;
-                Some((key.id, account))
+            let kept = |stored: StoredKey| {
+                let key = self.by_id.read().get(&stored.id).cloned().or_else(|| Key::of(&stored))?;
+                Some((stored.id, key))
             };
             self.replace(live.filter_map(kept).collect());
         }
         Ok(changes)
     }
 
-    fn replace(&self, live: BTreeMap<String, Arc<Account>>) {
+    fn replace(&self, live: BTreeMap<String, Key>) {
         let mut by_id = self.by_id.write();
-        by_id.iter().filter(|(id, _)| !live.contains_key(*id)).for_each(|(_, gone)| gone.principal.revoked.cancel());
+        by_id.iter().filter(|(id, _)| !live.contains_key(*id)).for_each(|(_, gone)| gone.revoked.cancel());
         *by_id = live;
     }
 }
 
-fn account(key: &StoredKey, owner: &Standing) -> Option<Arc<Account>> {
-    let (verifier, digests): (Verifier, Digests) = serde_json::from_str(&key.credential).ok()?;
-    let scopes = key.scopes.iter().filter_map(|scope| scope.parse().ok()).collect();
-    let standing = Standing { rights: owner.rights.clone().within(scopes), ..owner.clone() };
-    let principal = Principal {
-        expires_at: key.expires_at,
-        ..Principal::new(&key.user_name, Method::Key(key.id.clone()), standing)
-    };
-    Some(Arc::new(Account { principal: principal.into(), credential: Credential::new(verifier, Some(digests)) }))
+impl Key {
+    fn of(stored: &StoredKey) -> Option<Self> {
+        let (verifier, digests): (Verifier, Digests) = serde_json::from_str(&stored.credential).ok()?;
+        Some(Self {
+            user: stored.user_name.clone(),
+            scopes: stored.scopes.iter().filter_map(|scope| scope.parse().ok()).collect(),
+            credential: Credential::new(verifier, Some(digests)).into(),
+            expires_at: stored.expires_at,
+            revoked: CancellationToken::new(),
+        })
+    }
+
+    /// `None` if its user is gone.
+    fn account(&self, id: &str, users: &Users) -> Option<Arc<Account>> {
+        let owner = &users.get(&self.user)?.standing;
+        let standing = Standing { rights: owner.rights.clone().within(self.scopes.clone()), ..owner.clone() };
+        let principal = Principal {
+            expires_at: self.expires_at,
+            revoked: self.revoked.clone(),
+            ..Principal::new(&self.user, Method::Key(id.into()), standing)
+        };
+        Some(Arc::new(Account { principal: principal.into(), credential: self.credential.clone() }))
+    }
 }
 
 pub(crate) fn is_key(text: &str) -> bool {

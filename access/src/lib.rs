@@ -12,12 +12,14 @@ mod principal;
 mod rights;
 mod throttle;
 mod ticket;
+mod users;
 
 pub use credential::{Password, Proof, Verifier};
 pub use keys::{NewKey, without_keys};
-pub use logins::{Caller, Challenge, Logins, TOKEN_USER, User, Users};
+pub use logins::{Caller, Challenge, Logins, TOKEN_USER};
 pub use oidc::{Membership, OidcSettings, is_private_url};
 pub use pattern::Pattern;
 pub use principal::{Method, Principal, Standing};
 pub use rights::{Columns, Grant, Operation, Rights, Scope};
 pub use ticket::TICKET_LIFETIME;
+pub use users::{User, Users};

@@ -11,50 +11,31 @@ use icepilot_store::{AuditLog, Event, EventKind, Store};
 use icepilot_types::{QueryError, SqlState};
 use moka::sync::Cache;
 
-use crate::credential::{Credential, Digests, ITERATIONS, sign};
+use crate::credential::ITERATIONS;
 use crate::keys::{Keys, is_key};
 use crate::oidc::Oidc;
 use crate::throttle::{Attempt, LEAST_DELAY, Throttle};
 use crate::ticket::Ticket;
-use crate::{Method, OidcSettings, Password, Principal, Proof, Standing, Verifier, without_keys};
+use crate::users::Account;
+use crate::{Method, OidcSettings, Password, Principal, Proof, Standing, Users, Verifier, without_keys};
 
 /// Under this name, the password is a bearer token.
 pub const TOKEN_USER: &str = "token";
-const SALT_BYTES: usize = 16;
 const MAX_NAME_CHARACTERS: usize = 128;
-const CHECK_KEYS_EVERY: Duration = Duration::from_millis(500);
 /// For clients that log in with every call.
 const RECORD_CALLER_EVERY: Duration = Duration::from_secs(600);
 
-#[derive(Clone, Debug)]
-pub struct User {
-    /// Without one, the user logs in only by key.
-    pub password: Option<Password>,
-    pub standing: Standing,
-}
-
-/// The configured users, and the server's secret, from which salts and tickets derive.
-pub struct Users {
-    by_name: BTreeMap<String, User>,
-    secret: Vec<u8>,
-}
-
+/// Under one config.
 pub struct Logins {
     users: Users,
     passwords: BTreeMap<String, Arc<Account>>,
-    keys: Keys,
+    keys: Arc<Keys>,
     oidc: Option<Oidc>,
     /// What everyone has, if there are neither users nor OIDC.
-    open: Option<Standing>,
-    throttle: Throttle,
+    anyone: Standing,
+    throttle: Arc<Throttle>,
     audit: AuditLog,
     recorded: Cache<(String, Method, Caller), ()>,
-}
-
-/// A password or a key, and whom it makes of its holder.
-pub(crate) struct Account {
-    pub principal: Arc<Principal>,
-    pub credential: Credential,
 }
 
 /// Where an attempt comes from.
@@ -81,38 +62,6 @@ impl Caller {
     }
 }
 
-impl Users {
-    pub fn new(by_name: BTreeMap<String, User>, secret: &[u8]) -> Self {
-        Self { by_name, secret: secret.into() }
-    }
-
-    pub fn get(&self, name: &str) -> Option<&User> {
-        self.by_name.get(name)
-    }
-
-    /// With the salt that the user has now, so that their keys go on working under their name.
-    pub fn verifier(&self, user: &str, password: &str) -> Verifier {
-        let (salt, iterations) = self.salt(user);
-        Verifier::new(password, &salt, iterations)
-    }
-
-    fn salt(&self, name: &str) -> (Vec<u8>, NonZeroU32) {
-        match self.get(name).and_then(|user| user.password.as_ref()) {
-            Some(Password::Hashed(verifier)) => (verifier.salt.clone(), verifier.iterations),
-            _ => (sign(&self.secret, &format!("salt {name}"))[..SALT_BYTES].into(), ITERATIONS),
-        }
-    }
-
-    fn account(&self, name: &str, user: &User) -> Option<Arc<Account>> {
-        let credential = match user.password.as_ref()? {
-            Password::Plain(password) => Credential::new(self.verifier(name, password), Some(Digests::of(password))),
-            Password::Hashed(verifier) => Credential::new(verifier.clone(), None),
-        };
-        let principal = Principal::new(name, Method::Password, user.standing.clone()).into();
-        Some(Arc::new(Account { principal, credential }))
-    }
-}
-
 impl Challenge {
     pub fn check(&self, proof: Proof) -> Option<Arc<Principal>> {
         self.account(proof).map(|account| account.principal.clone())
@@ -133,31 +82,60 @@ impl Logins {
     /// `anyone` is what everyone has if there are neither users nor OIDC.
     pub fn new(users: Users, oidc: Option<OidcSettings>, anyone: Standing, store: Store, audit: AuditLog) -> Self {
         metrics::describe_counter!("icepilot_logins_failed_total", "Logins that were refused, by protocol");
-        let account = |(name, user): (&String, &User)| Some((name.clone(), users.account(name, user)?));
         Self {
-            passwords: users.by_name.iter().filter_map(account).collect(),
-            open: (users.by_name.is_empty() && oidc.is_none()).then_some(anyone),
+            passwords: users.accounts(),
             users,
-            keys: Keys::new(store),
-            oidc: oidc.map(Oidc::new),
-            throttle: Throttle::new(),
+            keys: Keys::new(store).into(),
+            oidc: oidc.map(|settings| Oidc::new(settings, None)),
+            anyone,
+            throttle: Throttle::new().into(),
             audit,
             recorded: Cache::builder().max_capacity(10_000).time_to_live(RECORD_CALLER_EVERY).build(),
         }
     }
 
-    /// Never ends. It is how a revocation reaches open sessions.
-    pub async fn watch_keys(&self) {
-        loop {
-            tokio::time::sleep(CHECK_KEYS_EVERY).await;
-            if !self.users.by_name.is_empty() {
-                self.keys.refresh(&self.users).await;
+    /// Those of another config. Keys, and what was learned of guessers, are common to both.
+    pub fn reconfigured(&self, users: Users, oidc: Option<OidcSettings>) -> Self {
+        Self {
+            passwords: users.accounts(),
+            users,
+            keys: self.keys.clone(),
+            oidc: oidc.map(|settings| Oidc::new(settings, self.oidc.as_ref())),
+            anyone: self.anyone.clone(),
+            throttle: self.throttle.clone(),
+            audit: self.audit.clone(),
+            recorded: self.recorded.clone(),
+        }
+    }
+
+    /// What this config makes of one who logged in under another. If it would not let them in, the principal has ended.
+    pub fn renew(&self, earlier: &Principal) -> Arc<Principal> {
+        let renewed = match &earlier.method {
+            _ if earlier.revoked.is_cancelled() => None,
+            Method::Trusted => self.open().map(|it| Principal::new(&earlier.user, Method::Trusted, it.clone()).into()),
+            Method::Password => self.passwords.get(&earlier.user).map(|account| account.principal.clone()),
+            Method::Key(id) => self.keys.find(id, &self.users).map(|account| account.principal.clone()),
+            Method::Token(_) => {
+                let oidc = self.oidc.as_ref().filter(|_| self.users.get(&earlier.user).is_none());
+                oidc.and_then(|oidc| oidc.renew(earlier)).map(Arc::new)
             }
+        };
+        renewed.unwrap_or_else(|| earlier.turned_out().into())
+    }
+
+    /// Called twice a second, it is how a revocation reaches open sessions.
+    pub async fn refresh_keys(&self) {
+        if !self.users.by_name.is_empty() {
+            self.keys.refresh().await;
         }
     }
 
     pub fn is_open(&self) -> bool {
-        self.open.is_some()
+        self.open().is_some()
+    }
+
+    fn open(&self) -> Option<&Standing> {
+        (self.users.by_name.is_empty() && self.oidc.is_none()).then_some(&self.anyone)
     }
 
     /// Whether some password can't be checked by MySQL's exchanges until it has been sent as it is.
@@ -167,12 +145,12 @@ impl Logins {
 
     /// Lets anyone in under any name, if no users are configured.
     pub fn trust(&self, caller: Caller, name: &str) -> Option<Arc<Principal>> {
-        Some(self.admit(caller, Principal::new(name, Method::Trusted, self.open.clone()?).into()))
+        Some(self.admit(caller, Principal::new(name, Method::Trusted, self.open()?.clone()).into()))
     }
 
     /// `name` is a user's, or the id of a key.
     pub async fn challenge(&self, name: &str) -> Challenge {
-        self.keys.refresh(&self.users).await;
+        self.keys.refresh().await;
         self.known_challenge(name)
     }
 
@@ -237,14 +215,15 @@ impl Logins {
     }
 
     /// A bearer token that stands for a password or a key, and ends with it.
-    pub fn ticket(&self, principal: &Principal) -> Option<String> {
+    pub fn ticket(&self, principal: &Principal, lifetime: Duration) -> Option<String> {
+        let until = Utc::now() + lifetime;
         let name = match &principal.method {
-            Method::Trusted => return Some(Ticket::issue(&self.users.secret, &principal.user, &nobodys(), Utc::now())),
+            Method::Trusted => return Some(Ticket::issue(&self.users.secret, &principal.user, &nobodys(), until)),
             Method::Password => &principal.user,
             Method::Key(id) => id,
             Method::Token(_) => return None,
         };
-        Some(Ticket::issue(&self.users.secret, name, &self.account(name)?.credential.verifier, Utc::now()))
+        Some(Ticket::issue(&self.users.secret, name, &self.account(name)?.credential.verifier, until))
     }
 
     /// The error is for the audit chain.
@@ -260,13 +239,13 @@ impl Logins {
             };
         }
         let ticket = Ticket::read(token).filter(|_| !is_key(token));
-        if let Some(standing) = &self.open {
+        if let Some(standing) = self.open() {
             let name = ticket.map_or("anonymous".into(), |ticket| ticket.account);
             return Ok(Principal::new(&name, Method::Trusted, standing.clone()).into());
         }
         let name = ticket.as_ref().map_or(token, |ticket| &ticket.account);
         if is_key(name) {
-            self.keys.refresh(&self.users).await;
+            self.keys.refresh().await;
         }
         let is_shown = |account: &Arc<Account>| match &ticket {
             Some(ticket) => ticket.is_valid(&self.users.secret, &account.credential.verifier, Utc::now()),
@@ -277,16 +256,17 @@ impl Logins {
     }
 
     fn account(&self, name: &str) -> Option<Arc<Account>> {
-        self.keys.find(name).or_else(|| self.passwords.get(name).cloned())
+        self.keys.find(name, &self.users).or_else(|| self.passwords.get(name).cloned())
     }
 
     fn known_challenge(&self, name: &str) -> Challenge {
-        if let Some(key) = self.keys.find(name) {
+        if let Some(key) = self.keys.find(name, &self.users) {
             let Verifier { salt, iterations, .. } = key.credential.verifier.clone();
             return Challenge { salt, iterations, accounts: vec![key] };
         }
         let (salt, iterations) = self.users.salt(name);
-        let accounts = self.passwords.get(name).cloned().into_iter().chain(self.keys.of_user(name)).collect();
+        let accounts =
+            self.passwords.get(name).cloned().into_iter().chain(self.keys.of_user(name, &self.users)).collect();
         Challenge { salt, iterations, accounts }
     }
 

@@ -13,15 +13,17 @@ use crate::Rights;
 #[derive(Debug)]
 pub struct Principal {
     pub user: String,
-    /// With the user, it determines all the rest.
+    /// With the user and the config, it determines all the rest.
     pub method: Method,
     pub standing: Standing,
     pub(crate) expires_at: Option<DateTime<Utc>>,
     pub(crate) revoked: CancellationToken,
+    /// Of its token, from which another config gives another standing.
+    pub(crate) claims: Option<serde_json::Value>,
 }
 
 /// What the config gives a user.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Standing {
     pub group: String,
     pub rights: Rights,
@@ -42,12 +44,26 @@ pub enum Method {
 
 impl Principal {
     pub(crate) fn new(user: &str, method: Method, standing: Standing) -> Self {
-        Self { user: user.into(), method, standing, expires_at: None, revoked: CancellationToken::new() }
+        Self { user: user.into(), method, standing, expires_at: None, revoked: CancellationToken::new(), claims: None }
     }
 
     /// For what icepilot runs by itself.
     pub fn system(name: &str, standing: Standing) -> Self {
         Self::new(&format!("system:{name}"), Method::Trusted, standing)
+    }
+
+    /// Whoever runs a command on the server's own files, where there is no login to ask for.
+    pub fn local(name: &str, standing: Standing) -> Self {
+        Self::new(name, Method::Trusted, standing)
+    }
+
+    /// What is left of it under a config that doesn't let it in.
+    pub(crate) fn turned_out(&self) -> Self {
+        let (group, rights) = (self.standing.group.clone(), Rights::new(Vec::new(), false, false));
+        let principal =
+            Self::new(&self.user, self.method.clone(), Standing { group, rights, attributes: BTreeMap::new() });
+        principal.revoked.cancel();
+        principal
     }
 
     pub fn rights(&self) -> &Rights {
@@ -58,7 +74,7 @@ impl Principal {
         self.user == other.user && self.method == other.method
     }
 
-    /// Fails once its key or token is revoked or has expired.
+    /// Fails once its key or token is revoked or has expired, or its user is gone.
     pub fn check(&self) -> Result<(), QueryError> {
         if self.revoked.is_cancelled() {
             Err(self.ending("was revoked"))
@@ -78,6 +94,7 @@ impl Principal {
             }
         };
         match self.method {
+            _ if self.revoked.is_cancelled() => self.ending("was revoked"),
             Method::Trusted | Method::Password => pending().await,
             Method::Key(_) | Method::Token(_) => match Box::pin(self.revoked.run_until_cancelled(expiry)).await {
                 Some(()) => self.ending("has expired"),

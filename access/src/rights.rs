@@ -35,7 +35,7 @@ pub enum Scope {
     ApprovalsWrite,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Grant {
     pub tables: Pattern,
     pub operations: Vec<Operation>,
@@ -45,7 +45,7 @@ pub struct Grant {
     pub columns: Option<Vec<String>>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Rights {
     pub grants: Vec<Grant>,
     is_admin: bool,

@@ -22,8 +22,8 @@ pub(crate) struct Ticket {
 
 impl Ticket {
     /// The signature covers the verifier, so changing the password ends the ticket.
-    pub fn issue(secret: &[u8], account: &str, verifier: &Verifier, now: DateTime<Utc>) -> String {
-        let claims = claims((now + TICKET_LIFETIME).timestamp(), account);
+    pub fn issue(secret: &[u8], account: &str, verifier: &Verifier, until: DateTime<Utc>) -> String {
+        let claims = claims(until.timestamp(), account);
         BASE64_URL_SAFE_NO_PAD.encode([hmac::sign(&key(secret, verifier), &claims).as_ref(), &claims].concat())
     }
 
@@ -58,7 +58,7 @@ mod tests {
     #[test]
     fn a_ticket_ends_with_its_lifetime_its_password_or_the_secret() {
         let (start, verifier) = (Utc::now(), |password| Verifier::new(password, b"salt", NonZeroU32::MIN));
-        let ticket = Ticket::read(&Ticket::issue(b"key", "ana", &verifier("secret"), start)).unwrap();
+        let ticket = Ticket::read(&Ticket::issue(b"key", "ana", &verifier("secret"), start + TICKET_LIFETIME)).unwrap();
         assert_eq!(ticket.account, "ana");
         assert!(ticket.is_valid(b"key", &verifier("secret"), start + TICKET_LIFETIME / 2));
         assert!(!ticket.is_valid(b"key", &verifier("secret"), start + TICKET_LIFETIME));

@@ -11,16 +11,20 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use crate::scan::ColumnCache;
+use crate::succession::Succession;
 use crate::{Caches, Catalog, LakeError, Outcome, Table, TableCommit, TableName, Turns, Version};
 
 const TABLE_CACHE_BYTES: u64 = 256 << 20;
 const PATIENCE: Duration = Duration::from_secs(60);
 
+type TableKey = (TableName, String, uuid::Uuid);
+
 pub struct Lake {
     catalogs: BTreeMap<String, Attached>,
     /// By metadata location and uuid: a table that was dropped and made anew may have its files at the same places.
-    tables: Cache<(TableName, String, uuid::Uuid), Arc<Table>>,
-    caches: Caches,
+    tables: Cache<TableKey, Arc<Table>>,
+    cached_last: Succession<TableName, TableKey>,
+    pub(crate) caches: Caches,
     pub(crate) commit_turns: Turns,
     committed: Mutex<BTreeSet<TableName>>,
     on_commit: Notify,
@@ -50,6 +54,7 @@ impl Lake {
                 .time_to_idle(Duration::from_secs(600))
                 .weigher(|_, table: &Arc<Table>| table.weight())
                 .build(),
+            cached_last: Succession::new(),
             caches: Caches::new(),
             commit_turns: Turns::default(),
             committed: Mutex::default(),
@@ -174,6 +179,13 @@ impl Lake {
     pub(crate) async fn table_at(&self, name: TableName, version: Arc<Version>) -> Result<Arc<Table>, LakeError> {
         let read = async { Box::pin(Table::load(name.clone(), &version, &self.caches)).await.map(Arc::new) };
         let Some(location) = version.metadata_location.clone() else { return read.await };
-        Ok(self.tables.try_get_with((name.clone(), location, version.metadata.uuid()), read).await?)
+        let entry =
+            self.tables.entry((name.clone(), location, version.metadata.uuid())).or_try_insert_with(read).await?;
+        if entry.is_fresh()
+            && let Some(replaced) = self.cached_last.note(name.clone(), entry.key().clone())
+        {
+            self.tables.invalidate(&replaced).await;
+        }
+        Ok(entry.into_value())
     }
 }

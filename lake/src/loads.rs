@@ -14,6 +14,8 @@ use crate::{Change, LakeError, LiveFile, Table, manifests};
 /// In a summary, the last snapshots of the loads that it takes out or puts back.
 const REVERTS: &str = "icepilot.reverts";
 const RESTORES: &str = "icepilot.restores";
+/// In a summary, the contract that its rows were held to.
+const CONTRACT: &str = "icepilot.contract";
 
 /// Orders a table's snapshots: by sequence number, as writers' clocks differ, and in format version 1 by time.
 pub type Moment = (i64, i64);
@@ -36,6 +38,8 @@ pub struct Load {
     /// Of the Spark application or the Flink job.
     pub run_id: Option<String>,
     pub is_merge: bool,
+    /// Whether it is a batch of records that their senders have been told are stored.
+    pub is_gated: bool,
     /// Of the schema that it was written with.
     pub schema_id: Option<i32>,
 }
@@ -97,9 +101,22 @@ impl Table {
                 writer: format!("{}{}", writer(last), user.unwrap_or_default()),
                 run_id: job.map(Into::into),
                 is_merge: note(last, MERGE_ID).is_some(),
+                is_gated: note(last, CONTRACT).is_some(),
                 schema_id: last.schema_id(),
             })
         })
+    }
+
+    /// The snapshots after that one, but for rewrites. `None` unless it is an ancestor.
+    pub fn edits_since(&self, snapshot_id: i64) -> Option<Vec<i64>> {
+        let (mut edits, mut next) = (Vec::new(), self.snapshot_id());
+        for snapshot in
+            next.into_iter().flat_map(|id| self.ancestors(id)).take_while(|it| it.snapshot_id() != snapshot_id)
+        {
+            edits.extend((snapshot.summary().operation != Operation::Replace).then_some(snapshot.snapshot_id()));
+            next = snapshot.parent_snapshot_id();
+        }
+        (next == Some(snapshot_id)).then_some(edits)
     }
 
     /// `None` if the snapshot before it has expired.
@@ -192,6 +209,10 @@ impl Table {
 }
 
 impl Change {
+    pub fn gated_by(self, contract: &str) -> Self {
+        self.noting(CONTRACT, contract.into())
+    }
+
     /// Says which loads it takes out, or with `restores` puts back.
     pub fn reversing(self, spans: &[Span], restores: bool) -> Self {
         let ids: Vec<_> = spans.iter().map(|span| span.after.to_string()).collect();

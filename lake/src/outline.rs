@@ -8,6 +8,8 @@ use crate::{Column, Lake, LakeError, TableName};
 
 /// A property of this name, and then a column's, holds that column's tags with commas between them.
 pub const TAG_PROPERTY: &str = "icepilot.tag.";
+/// Of a table that holds records as they were sent, this property names the table that they were meant for.
+pub const RAW_PROPERTY: &str = "icepilot.raw-of";
 
 #[derive(Debug, Default)]
 pub struct Listing {
@@ -26,6 +28,8 @@ pub struct Outline {
     pub bytes: Option<u64>,
     /// Each is a column's dotted name, and one of its tags.
     pub tags: Vec<(String, String)>,
+    /// By [`RAW_PROPERTY`].
+    pub raw_of: Option<TableName>,
     /// Every dotted name that a field has or had, with the newest last.
     names: Vec<(String, FieldId)>,
 }
@@ -61,6 +65,7 @@ impl Outline {
             rows: total("total-records").map(|rows| rows.saturating_sub(total("total-position-deletes").unwrap_or(0))),
             bytes: total("total-files-size"),
             tags: tags.collect(),
+            raw_of: metadata.properties().get(RAW_PROPERTY).and_then(|name| TableName::parse(name)),
             names,
         }
     }

@@ -24,7 +24,7 @@ pub use advisor::Workload;
 pub use diagnosis::{Diagnosis, Dimension, Examiner, Insight, Round, Severity, Status};
 pub use error::MaintenanceError;
 pub use healer::{Healer, SEQUENCE};
-pub use incidents::{Caution, EngineState, Host, Rerun, Sentinel, Verdict};
+pub use incidents::{Caution, EngineState, Host, Intake, Rerun, Sentinel, Verdict};
 pub use jobs::{MismatchMode, OrphanRequest, Remote, RemoteRewrite, Report, RewriteResult};
 pub use planner::{Arrangement, Plan, RewriteGroup};
 pub use policy::{Autonomy, Policies, Policy, Resources, Setup, Window};

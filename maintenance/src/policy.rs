@@ -32,6 +32,7 @@ pub struct Policy {
     pub retention: Autonomy,
     pub quality: Autonomy,
     pub schema: Autonomy,
+    pub ingest: Autonomy,
     pub check_every: Duration,
     /// `None` leaves it to the table's `write.target-file-size-bytes`.
     pub target_file_bytes: Option<u64>,
@@ -69,6 +70,7 @@ impl Policy {
         retention: Autonomy::Suggest,
         quality: Autonomy::Suggest,
         schema: Autonomy::Suggest,
+        ingest: Autonomy::Suggest,
         check_every: Duration::from_secs(30),
         target_file_bytes: None,
         keep_snapshots: None,
@@ -128,13 +130,15 @@ pub struct Setup {
     /// Calls run here, as the healer should.
     pub runtime: tokio::runtime::Handle,
     pub holder: Holder,
+    /// Whether the loop here, and not another replica's, is to maintain a table.
+    pub is_ours: Arc<dyn Fn(&TableName) -> bool + Send + Sync>,
     /// For rewrites of more than so many bytes.
     pub remote: Option<(Arc<dyn Remote>, u64)>,
     /// Whether queries are running. Asked for every batch.
     pub is_busy: Arc<dyn Fn() -> bool + Send + Sync>,
     pub masked_fields: MaskedFields,
     /// How long the loop's request for an approval stands.
-    pub approval_time: Duration,
+    pub approval_time: Arc<dyn Fn() -> Duration + Send + Sync>,
 }
 
 #[cfg(test)]

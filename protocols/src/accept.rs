@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use crate::{Limits, Tls};
+use crate::Limits;
 
 const RETRY_DELAY: Duration = Duration::from_millis(100);
 /// How many clients past the limit are heard at once, to be told so in their own protocol or to cancel a query.
@@ -14,7 +14,6 @@ const WAITING_ROOM: usize = 64;
 
 pub struct Listener {
     socket: TcpListener,
-    pub tls: Option<Tls>,
     pub limits: Limits,
     seats: Arc<Semaphore>,
     waiting_room: Arc<Semaphore>,
@@ -28,9 +27,9 @@ pub struct Seat {
 }
 
 impl Listener {
-    pub fn new(socket: TcpListener, tls: Option<Tls>, limits: Limits) -> Self {
+    pub fn new(socket: TcpListener, limits: Limits) -> Self {
         let room = |size: usize| Arc::new(Semaphore::new(size.min(Semaphore::MAX_PERMITS)));
-        Self { socket, tls, limits, seats: room(limits.connections), waiting_room: room(WAITING_ROOM) }
+        Self { socket, limits, seats: room(limits.connections), waiting_room: room(WAITING_ROOM) }
     }
 
     /// A client that finds the waiting room full too is closed without a word.

@@ -13,13 +13,20 @@ use icepilot_access::{Logins, Principal};
 use icepilot_types::{CopyFormat, CursorOptions, Direction, QueryError, Type, Zone};
 use tokio::sync::mpsc;
 
+use crate::{Relay, Tls};
+
 /// Pulled as fast as the client reads. Dropping it stops the engine's work.
 pub type Rows = Pin<Box<dyn Stream<Item = Result<RecordBatch, QueryError>> + Send>>;
 
 pub trait Backend: Send + Sync + 'static {
     type Session: Session;
 
-    fn logins(&self) -> &Logins;
+    /// These two follow the config, so ask for each connection.
+    fn logins(&self) -> Arc<Logins>;
+    fn tls(&self) -> Option<Tls>;
+
+    /// `None` if the server has no replicas.
+    fn relay(&self) -> Option<Relay>;
 
     fn open(&self, client: Client) -> Result<Self::Session, QueryError>;
 }
@@ -40,6 +47,8 @@ pub enum Protocol {
     Flight,
     Mysql,
     Mcp,
+    /// The admin API, and with it the console.
+    Api,
     /// For what icepilot asks itself.
     Internal,
 }
@@ -51,6 +60,7 @@ impl Protocol {
             Self::Flight => "flight",
             Self::Mysql => "mysql",
             Self::Mcp => "mcp",
+            Self::Api => "api",
             Self::Internal => "internal",
         }
     }

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::net::IpAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
@@ -9,17 +10,17 @@ use axum::extract::connect_info::Connected;
 use axum::extract::{ConnectInfo, Request, State};
 use axum::http::uri::Authority;
 use axum::http::{HeaderMap, header};
-use axum::middleware::{Next, from_fn, from_fn_with_state};
+use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
 use axum::serve::IncomingStream;
 use icepilot_access::Caller;
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 
-use crate::Tls;
 use crate::accept::accept;
 use crate::iceberg::RestError;
 use crate::tls::{self, Stream};
+use crate::{Backend, Tls};
 
 const HANDSHAKE_DEADLINE: Duration = Duration::from_secs(60);
 
@@ -29,42 +30,39 @@ pub struct HttpCaller(pub Caller);
 
 struct Connections {
     socket: TcpListener,
-    tls: Option<Tls>,
+    tls: Box<dyn Fn() -> Option<Tls> + Send>,
     handshakes: JoinSet<Option<(Stream, HttpCaller)>>,
 }
 
-/// Serves `public` to anyone, and `private` only over TLS if that is required. `is_open` means that no users are
-/// configured.
-pub async fn serve_http(
+/// Serves `public` to anyone, and `private` only over TLS if that is required.
+pub async fn serve_http<B: Backend>(
     socket: TcpListener,
-    tls: Option<Tls>,
-    is_open: bool,
+    backend: Arc<B>,
     public: Router,
-    mut private: Router,
+    private: Router,
 ) -> io::Result<()> {
-    if tls.as_ref().is_some_and(|tls| tls.required) {
-        private = private.layer(from_fn(require_tls));
-    }
-    let routes = private.merge(public).layer(from_fn_with_state(is_open, check_origin));
-    let connections =
-        Connections { socket, tls: tls.map(|tls| tls.with_alpn(b"http/1.1")), handshakes: JoinSet::new() };
+    let private = private.layer(from_fn_with_state(backend.clone(), require_tls::<B>));
+    let routes = private.merge(public).layer(from_fn_with_state(backend.clone(), check_origin::<B>));
+    let tls = Box::new(move || backend.tls().map(|tls| tls.with_alpn(b"http/1.1")));
+    let connections = Connections { socket, tls, handshakes: JoinSet::new() };
     axum::serve(connections, routes.into_make_service_with_connect_info::<HttpCaller>()).await
 }
 
-async fn require_tls(
+async fn require_tls<B: Backend>(
+    State(backend): State<Arc<B>>,
     ConnectInfo(HttpCaller(caller)): ConnectInfo<HttpCaller>,
     request: Request,
     next: Next,
 ) -> Response {
-    match caller.is_encrypted {
-        true => next.run(request).await,
-        false => RestError::forbidden("the server requires TLS: use https://").into_response(),
+    if !caller.is_encrypted && backend.tls().is_some_and(|tls| tls.required) {
+        return RestError::forbidden("the server requires TLS: use https://").into_response();
     }
+    next.run(request).await
 }
 
 /// With no users, all that keeps others out is that the port is on loopback, and a web page can reach that too.
-async fn check_origin(State(is_open): State<bool>, request: Request, next: Next) -> Response {
-    if is_open && !is_local(request.headers()) {
+async fn check_origin<B: Backend>(State(backend): State<Arc<B>>, request: Request, next: Next) -> Response {
+    if backend.logins().is_open() && !is_local(request.headers()) {
         let message = "with no users configured, icepilot answers only at localhost or a loopback address, and to no \
                        web page; add [users] to the config to reach it by another name";
         return RestError::forbidden(message).into_response();
@@ -95,7 +93,7 @@ impl axum::serve::Listener for Connections {
                     _ => continue,
                 },
             };
-            let tls = self.tls.clone();
+            let tls = (self.tls)();
             self.handshakes.spawn(async move {
                 let stream =
                     tokio::time::timeout(HANDSHAKE_DEADLINE, tls::detect(socket, tls.as_ref())).await.ok()?.ok()?;

@@ -13,6 +13,8 @@ pub mod mcp;
 mod mysql;
 pub mod openlineage;
 mod postgres;
+mod relay;
+pub mod single;
 mod tls;
 
 pub use accept::Listener;
@@ -23,4 +25,5 @@ pub use http::{HttpCaller, serve_http};
 pub use limits::Limits;
 pub use mysql::{Kill, MYSQL_VERSION, MysqlBackend, MysqlModes, MysqlSession, Process, serve_mysql};
 pub use postgres::serve_postgres;
+pub use relay::{Cancel, Relay};
 pub use tls::{Tls, TlsError};

@@ -9,9 +9,6 @@ mod cli;
 mod config;
 mod demo;
 mod gateway;
-mod health;
-mod http;
-mod idle_rules;
 mod import;
 mod listing;
 mod maintain;
@@ -19,23 +16,22 @@ mod mcp;
 mod notify;
 mod pii;
 mod progress;
+mod replicas;
 mod report;
 mod served;
 mod server;
 mod signals;
 mod state;
-mod upkeep;
+mod telemetry;
 
-use std::io::{self, IsTerminal};
 use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Context;
-use clap::Parser;
 use tokio::runtime::{Builder, Runtime};
-use tracing_subscriber::EnvFilter;
 
-use cli::Command;
+use admin::Target;
+use cli::{Cli, Command};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -44,37 +40,42 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 const STACK_BYTES: usize = 64 << 20;
 
 fn main() -> ExitCode {
-    let command = Command::parse();
-    start_logging();
-    match run(command) {
-        Ok(()) => ExitCode::SUCCESS,
-        // Whoever read the output has seen enough, as with `| head`.
-        Err(error) if error.is::<report::OutputClosed>() => ExitCode::SUCCESS,
-        Err(error) => {
-            report::tell(format_args!("error: {}", report::one_line(&error)));
-            ExitCode::FAILURE
-        }
+    let cli = Cli::read();
+    telemetry::start_logging();
+    if cli.json {
+        report::use_json();
     }
+    let is_server = matches!(cli.command, Command::Serve(_));
+    cli::conclude(run(cli), is_server)
 }
 
-fn run(command: Command) -> anyhow::Result<()> {
+fn run(cli: Cli) -> anyhow::Result<()> {
+    let url = cli.url()?;
     // Queries get threads of their own, so that a busy server still accepts, cancels and answers probes.
     let (io, cpu) = (runtime("icepilot-io")?, runtime("icepilot-cpu")?);
     let outcome = io.block_on(async {
-        match command {
-            Command::Serve(setup) => server::serve(setup.load()?, cpu.handle()).await,
-            Command::Check(setup) => check::run(&setup),
-            Command::Health { setup, table } => health::run(&setup.load()?, table.as_deref()).await,
-            Command::Maintain { setup, options } => maintain::run(&setup.load()?, options).await,
-            Command::Import { setup, request } => import::run(&setup.load()?, *request).await,
-            Command::Keys { setup, action } => admin::keys::run(&setup.load()?, action).await,
-            Command::Password { setup, user } => admin::password::run(&setup.load()?, &user),
-            Command::Approvals { setup, action } => admin::approvals::run(&setup.load()?, action).await,
-            Command::Incidents { setup, action } => admin::incidents::run(&setup.load()?, action).await,
-            Command::Mcp { setup, url } => mcp::run(&setup, url).await,
-            Command::Audit { setup, action } => admin::audit::run(&setup.load()?, action).await,
-            Command::Pii { setup, table, sql } => pii::run(&setup.load()?, table.as_deref(), sql).await,
+        let at = |setup| Target { setup, url: url.clone() };
+        match cli.command {
             Command::Demo(options) => demo::run(options, cpu.handle()).await,
+            Command::Serve(setup) => server::serve(setup.load()?, cpu.handle()).await,
+            Command::Check { setup, probe } => check::run(&setup, probe).await,
+            Command::Import { setup, request } => import::run(&setup.load()?, *request).await,
+            Command::Maintain { setup, options } => maintain::run(&setup.load()?, options).await,
+            Command::Pii { setup, table, sql } => pii::run(&setup.load()?, table.as_deref(), sql).await,
+            Command::Mcp(setup) => mcp::run(&setup, url.clone()).await,
+            Command::Health { setup, table } => admin::health::run(at(setup), table.as_deref()).await,
+            Command::Keys { setup, action } => admin::keys::run(at(setup), action).await,
+            Command::Approvals { setup, action } => admin::approvals::run(at(setup), action).await,
+            Command::Incidents { setup, action } => admin::incidents::run(at(setup), action).await,
+            Command::Contract { setup, action } => admin::contract::run(at(setup), action).await,
+            Command::Audit { setup, action } => admin::audit::run(at(setup), action).await,
+            Command::Queries { setup, action } => admin::queries::run(at(setup), action).await,
+            Command::Config { setup, action } => admin::config::run(at(setup), action).await,
+            Command::Engines(setup) => admin::servers::engines(at(setup)).await,
+            Command::Replicas(setup) => admin::servers::replicas(at(setup)).await,
+            Command::Password { setup, user } => admin::password::run(&setup.load()?, &user),
+            Command::Store { setup, action } => admin::store::run(&setup.load()?, action).await,
+            Command::Completions { shell } => report::print(Cli::completions(shell)),
         }
     });
     // Dropping a runtime would wait for every blocking task, however long it runs.
@@ -86,16 +87,4 @@ fn run(command: Command) -> anyhow::Result<()> {
 fn runtime(name: &str) -> anyhow::Result<Runtime> {
     let runtime = Builder::new_multi_thread().thread_name(name).thread_stack_size(STACK_BYTES).enable_all().build();
     runtime.context("could not start threads")
-}
-
-fn start_logging() {
-    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new("warn,icepilot=info"));
-    tracing_subscriber::fmt()
-        .with_env_filter(filter)
-        .with_writer(io::stderr)
-        .with_ansi(io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none())
-        .with_target(false)
-        .log_internal_errors(false)
-        .init();
-    std::panic::set_hook(Box::new(|panic| tracing::error!("internal error: {}", panic.to_string().replace('\n', " "))));
 }

@@ -6,13 +6,13 @@ use url::Url;
 
 use crate::cli::Setup;
 
-const KEY_VARIABLE: &str = "ICEPILOT_KEY";
-
 pub async fn run(setup: &Setup, url: Option<Url>) -> anyhow::Result<()> {
-    let url = url.map_or_else(|| configured(setup), Ok)?;
+    let mut url = url.map_or_else(|| configured(setup), Ok)?;
+    if url.path() == "/" {
+        url.set_path("/mcp");
+    }
     ensure!(is_private_url(&url), "--url must be an https URL, or an http one on loopback");
-    let key = std::env::var(KEY_VARIABLE).ok().map(|key| key.trim().to_owned()).filter(|key| !key.is_empty());
-    icepilot_protocols::mcp::relay_stdio(url.into(), key).await.map_err(anyhow::Error::msg)
+    icepilot_protocols::mcp::relay_stdio(url.into(), crate::admin::key()).await.map_err(anyhow::Error::msg)
 }
 
 fn configured(setup: &Setup) -> anyhow::Result<Url> {

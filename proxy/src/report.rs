@@ -2,8 +2,12 @@
 
 use std::fmt::{self, Display};
 use std::io::{self, Write};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::Context;
+use serde::Serialize;
+
+static IS_JSON: AtomicBool = AtomicBool::new(false);
 
 /// The reader of standard output has gone.
 #[derive(Debug)]
@@ -20,6 +24,29 @@ pub fn print(line: impl Display) -> anyhow::Result<()> {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Err(error).context(OutputClosed),
         outcome => outcome.context("could not write the output"),
     }
+}
+
+/// For `--json`.
+pub fn use_json() {
+    IS_JSON.store(true, Ordering::Relaxed);
+}
+
+pub fn is_json() -> bool {
+    IS_JSON.load(Ordering::Relaxed)
+}
+
+/// Only with `--json`.
+pub fn print_json(result: &impl Serialize) -> anyhow::Result<()> {
+    if is_json() { print(serde_json::to_string_pretty(result)?) } else { Ok(()) }
+}
+
+/// Only without it.
+pub fn print_text(line: impl Display) -> anyhow::Result<()> {
+    if is_json() { Ok(()) } else { print(line) }
+}
+
+pub fn show<T: Serialize>(result: T, as_text: impl FnOnce(&T) -> String) -> anyhow::Result<()> {
+    print_json(&result).and_then(|()| print_text(as_text(&result)))
 }
 
 pub fn tell(line: impl Display) {

@@ -1,4 +1,4 @@
-//! Requests to stop.
+//! Requests to stop, and to reload the config.
 
 use anyhow::Context;
 use tokio::signal::unix::{Signal, SignalKind, signal};
@@ -20,5 +20,18 @@ impl Signals {
             _ = self.interrupt.recv() => {}
             _ = self.terminate.recv() => {}
         }
+    }
+}
+
+/// Once this exists, SIGHUP no longer ends the process.
+pub struct Hangups(Signal);
+
+impl Hangups {
+    pub fn listen() -> anyhow::Result<Self> {
+        signal(SignalKind::hangup()).context("could not listen for signals").map(Self)
+    }
+
+    pub async fn next(&mut self) {
+        self.0.recv().await;
     }
 }

@@ -79,6 +79,16 @@ impl Decision {
         self.ranked.first().map(|best| best.predicted_cost(query)).unwrap_or_default()
     }
 
+    /// How each engine fared, a line each.
+    pub fn standings(&self) -> String {
+        let ranked = self.ranked.iter().map(|Candidate { engine, predicted_ms, handicap, .. }| {
+            let handicap = handicap.map(|handicap| format!("; it {handicap}")).unwrap_or_default();
+            format!("{}: predicted {} {predicted_ms:.2} ms{handicap}", engine.name, self.measure())
+        });
+        let ineligible = self.ineligible.iter().map(|(name, Ineligible(why))| format!("{name}: ineligible, {why}"));
+        ranked.chain(ineligible).collect::<Vec<_>>().join("\n")
+    }
+
     /// Why the chosen engine won.
     pub(crate) fn reason(&self) -> String {
         match (&self.pinned, &self.ranked[..]) {

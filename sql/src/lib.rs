@@ -12,6 +12,7 @@ mod parse;
 mod rows;
 
 pub use bind::Settings;
+pub use bind::condition::Condition;
 pub use bind::decide::{BoundDecision, bind_decision};
 pub use bind::decorrelate::{Reach, decorrelate};
 pub use bind::mysql::Variable;

@@ -1,19 +1,18 @@
 //! Statements that wait for a person. Each step is one transaction with its audit record.
 
 use chrono::{DateTime, Utc};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use sqlx::sqlite::SqliteRow;
-use sqlx::{Row, SqliteConnection};
 
-use crate::database::{json, optional_time, time, to_json, variant};
-use crate::{Event, EventKind, Store, StoreError};
+use crate::database::{Query, Row, Transaction, sql, to_json};
+use crate::{Event, EventKind, Store, StoreError, cut};
 
 const LISTED_APPROVALS: u32 = 10_000;
 /// Of one user, who could otherwise bury the approvers.
 pub const MAX_PENDING: u32 = 100;
 
 /// What an approver is shown.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct ApprovalRequest {
     pub user_name: String,
     pub group_name: String,
@@ -27,7 +26,7 @@ pub struct ApprovalRequest {
     pub effect: String,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Approval {
     pub id: i64,
     pub status: ApprovalStatus,
@@ -40,7 +39,9 @@ pub struct Approval {
     pub comment: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr, strum::EnumString)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, strum::IntoStaticStr, strum::EnumString,
+)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum ApprovalStatus {
@@ -85,26 +86,35 @@ impl Store {
         (now, expires_at): (DateTime<Utc>, DateTime<Utc>),
     ) -> Result<Option<Approval>, StoreError> {
         let (digest, mut transaction) = (self.key.digest("approval", &[Some(subject)]), self.begin_write().await?);
-        let open = sqlx::query(
+        let open = sql!(
             "SELECT * FROM approvals
-             WHERE digest = ?1 AND status <> 'used' AND expires_at > ?2 AND (?3 IS NULL OR id = ?3)",
+             WHERE digest = $1 AND status <> 'used' AND expires_at > $2 AND ($3 IS NULL OR id = $3)",
+            &digest,
+            now,
+            only
         );
-        let open = open.bind(&digest).bind(now.timestamp_micros()).bind(only).try_map(|row| approval(&row, now));
-        let (changed, step) = match open.fetch_optional(&mut *transaction).await? {
+        let (changed, step) = match open.first(&mut transaction, |row| approval(row, now)).await? {
             Some(Approval { id, status: ApprovalStatus::Approved, .. }) => {
-                (sqlx::query("UPDATE approvals SET status = 'used' WHERE id = ? RETURNING *").bind(id), "used")
+                (sql!("UPDATE approvals SET status = 'used' WHERE id = $1 RETURNING *", id), "used")
             }
-            None if only.is_none() && pending(&mut transaction, &request.user_name, now).await? < MAX_PENDING => {
-                let insert = sqlx::query(
+            None if only.is_none()
+                && pending(&mut transaction, &request.user_name, now).await? < MAX_PENDING.into() =>
+            {
+                let insert = sql!(
                     "INSERT INTO approvals (digest, user_name, request, status, requested_at, expires_at)
-                     VALUES (?, ?, ?, 'pending', ?, ?) RETURNING *",
+                     VALUES ($1, $2, $3, 'pending', $4, $5) RETURNING *",
+                    &digest,
+                    &request.user_name,
+                    to_json(request)?,
+                    now,
+                    expires_at
                 );
-                let insert = insert.bind(&digest).bind(&request.user_name).bind(to_json(request)?);
-                (insert.bind(now.timestamp_micros()).bind(expires_at.timestamp_micros()), "requested")
+                (insert, "requested")
             }
             unchanged => return Ok(unchanged),
         };
-        let changed = changed.try_map(|row| approval(&row, now)).fetch_one(&mut *transaction).await?;
+        let changed = changed.first(&mut transaction, |row| approval(row, now)).await?;
+        let changed = changed.ok_or(sqlx::Error::RowNotFound)?;
         self.append(&mut transaction, &[event(&changed, step).by(&request.user_name)]).await?;
         transaction.commit().await?;
         Ok(Some(changed))
@@ -116,78 +126,90 @@ impl Store {
         now: DateTime<Utc>,
     ) -> Result<Result<Approval, Undecidable>, StoreError> {
         let mut transaction = self.begin_write().await?;
-        match find(&mut transaction, id, now).await? {
+        match by_id(id).first(&mut transaction, |row| approval(row, now)).await? {
             None => return Ok(Err(Undecidable::Unknown(id))),
-            Some(found) if found.request.user_name == by => return Ok(Err(Undecidable::OwnRequest(id))),
+            // Whoever runs a command most likely logs in to icepilot under the same name.
+            Some(found) if [Some(by), by.strip_prefix("local:")].contains(&Some(&found.request.user_name)) => {
+                return Ok(Err(Undecidable::OwnRequest(id)));
+            }
             Some(Approval { status: ApprovalStatus::Pending, .. }) => {}
             Some(Approval { status, .. }) => return Ok(Err(Undecidable::Closed(id, status))),
         }
         let status: &str = if approves { ApprovalStatus::Approved } else { ApprovalStatus::Denied }.into();
-        let update = sqlx::query(
-            "UPDATE approvals SET status = ?, decided_by = ?, decided_at = ?, comment = ? WHERE id = ? RETURNING *",
+        let update = sql!(
+            "UPDATE approvals SET status = $1, decided_by = $2, decided_at = $3, comment = $4 WHERE id = $5 RETURNING *",
+            status,
+            by,
+            now,
+            comment.map(|text| cut(text.into())),
+            id
         );
-        let comment = comment.map(|text| crate::query_log::cut(text.into()));
-        let update = update.bind(status).bind(by).bind(now.timestamp_micros()).bind(comment).bind(id);
-        let decided = update.try_map(|row| approval(&row, now)).fetch_one(&mut *transaction).await?;
+        let decided = update.first(&mut transaction, |row| approval(row, now)).await?;
+        let decided = decided.ok_or(sqlx::Error::RowNotFound)?;
         self.append(&mut transaction, &[event(&decided, status).by(by)]).await?;
         transaction.commit().await?;
         Ok(Ok(decided))
     }
 
     pub async fn approval(&self, id: i64, now: DateTime<Utc>) -> Result<Option<Approval>, StoreError> {
-        Ok(find(&mut *self.pool.acquire().await?, id, now).await?)
+        Ok(by_id(id).first(self, |row| approval(row, now)).await?)
     }
 
     /// The newest 10,000 of one user or of all, in id order.
     pub async fn approvals(&self, user: Option<&str>, now: DateTime<Utc>) -> Result<Vec<Approval>, StoreError> {
-        let query = sqlx::query(
-            "SELECT * FROM (SELECT * FROM approvals WHERE ?1 IS NULL OR user_name = ?1 ORDER BY id DESC LIMIT ?2)
+        let query = sql!(
+            "SELECT * FROM (SELECT * FROM approvals WHERE $1 IS NULL OR user_name = $1 ORDER BY id DESC LIMIT $2) AS newest
              ORDER BY id",
+            user, LISTED_APPROVALS
         );
-        Ok(query.bind(user).bind(LISTED_APPROVALS).try_map(|row| approval(&row, now)).fetch_all(&self.pool).await?)
+        Ok(query.all(self, |row| approval(row, now)).await?)
+    }
+
+    pub async fn count_pending_approvals(&self, now: DateTime<Utc>) -> Result<i64, StoreError> {
+        Ok(sql!("SELECT count(*) FROM approvals WHERE status = 'pending' AND expires_at > $1", now).value(self).await?)
     }
 
     /// Those that wait, and that no webhook has been told of.
     pub async fn unannounced_approvals(&self, now: DateTime<Utc>) -> Result<Vec<Approval>, StoreError> {
-        let sql =
-            "SELECT * FROM approvals WHERE status = 'pending' AND expires_at > ? AND NOT is_announced ORDER BY id";
-        let query = sqlx::query(sql).bind(now.timestamp_micros());
-        Ok(query.try_map(|row| approval(&row, now)).fetch_all(&self.pool).await?)
+        let query = sql!(
+            "SELECT * FROM approvals WHERE status = 'pending' AND expires_at > $1 AND NOT is_announced ORDER BY id",
+            now
+        );
+        Ok(query.all(self, |row| approval(row, now)).await?)
     }
 
     pub async fn mark_announced(&self, id: i64) -> Result<(), StoreError> {
-        sqlx::query("UPDATE approvals SET is_announced = 1 WHERE id = ?").bind(id).execute(&self.pool).await?;
+        sql!("UPDATE approvals SET is_announced = true WHERE id = $1", id).run(self).await?;
         Ok(())
     }
 }
 
-async fn find(connection: &mut SqliteConnection, id: i64, now: DateTime<Utc>) -> sqlx::Result<Option<Approval>> {
-    let query = sqlx::query("SELECT * FROM approvals WHERE id = ?").bind(id);
-    query.try_map(|row| approval(&row, now)).fetch_optional(connection).await
+fn by_id(id: i64) -> Query<'static> {
+    sql!("SELECT * FROM approvals WHERE id = $1", id)
 }
 
-async fn pending(connection: &mut SqliteConnection, user: &str, now: DateTime<Utc>) -> sqlx::Result<u32> {
-    let sql = "SELECT count(*) FROM approvals WHERE status = 'pending' AND expires_at > ? AND user_name = ?";
-    sqlx::query_scalar(sql).bind(now.timestamp_micros()).bind(user).fetch_one(connection).await
+async fn pending(transaction: &mut Transaction, user: &str, now: DateTime<Utc>) -> sqlx::Result<i64> {
+    let text = "SELECT count(*) FROM approvals WHERE status = 'pending' AND expires_at > $1 AND user_name = $2";
+    sql!(text, now, user).value(transaction).await
 }
 
 fn event(Approval { id, request, .. }: &Approval, step: &str) -> Event {
     Event::new(EventKind::Approval, format!("{step} approval {id}")).on(&request.tables).with_sql(request.sql.clone())
 }
 
-fn approval(row: &SqliteRow, now: DateTime<Utc>) -> sqlx::Result<Approval> {
-    let expires_at = time(row.try_get("expires_at")?)?;
+fn approval(row: &Row, now: DateTime<Utc>) -> sqlx::Result<Approval> {
+    let expires_at = row.time("expires_at")?;
     Ok(Approval {
-        id: row.try_get("id")?,
-        status: match variant(row, "status")? {
+        id: row.get("id")?,
+        status: match row.variant("status")? {
             ApprovalStatus::Pending | ApprovalStatus::Approved if expires_at <= now => ApprovalStatus::Expired,
             stored => stored,
         },
-        request: json(row, "request")?,
-        requested_at: time(row.try_get("requested_at")?)?,
+        request: row.json("request")?,
+        requested_at: row.time("requested_at")?,
         expires_at,
-        decided_by: row.try_get("decided_by")?,
-        decided_at: optional_time(row, "decided_at")?,
-        comment: row.try_get("comment")?,
+        decided_by: row.get("decided_by")?,
+        decided_at: row.optional_time("decided_at")?,
+        comment: row.get("comment")?,
     })
 }

@@ -1,10 +1,8 @@
 //! The queue of maintenance that is to be done. It holds one intent for each table and kind, and no plans.
 
 use chrono::{DateTime, Utc};
-use sqlx::Row;
-use sqlx::sqlite::SqliteRow;
 
-use crate::database::{json, time, to_json, variant};
+use crate::database::{Row, sql, to_json};
 use crate::{OperationKind, Store, StoreError};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -40,65 +38,68 @@ impl Intent {
 impl Store {
     /// Returns the intent's id. Only a person's wish, or a more urgent one, cuts a wait short.
     pub async fn enqueue(&self, wish: &Wish, now: DateTime<Utc>) -> Result<i64, StoreError> {
-        let query = sqlx::query_scalar(
+        let upsert =
+            sql!(
             "INSERT INTO intents (table_name, table_parts, kind, priority, score, requested_by, queued_at, not_before)
-             VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?7)
-             ON CONFLICT DO UPDATE SET priority = max(priority, ?4), score = ?5,
-                 requested_by = coalesce(?6, requested_by), not_before = iif(?6 IS NULL AND ?4 <= priority, not_before, ?7),
-                 attempts = iif(?6 IS NULL, attempts, 0), revision = revision + (?6 IS NOT NULL)
+             VALUES ($1, $2, $3, $4, $5, $6, $7, $7)
+             ON CONFLICT (table_parts, kind) WHERE operation_id IS NULL DO UPDATE SET
+                 priority = CASE WHEN $4 > intents.priority THEN $4 ELSE intents.priority END,
+                 score = $5,
+                 requested_by = coalesce($6, intents.requested_by),
+                 not_before = CASE WHEN $6 IS NULL AND $4 <= intents.priority THEN intents.not_before ELSE $7 END,
+                 attempts = CASE WHEN $6 IS NULL THEN intents.attempts ELSE 0 END,
+                 revision = CASE WHEN $6 IS NULL THEN intents.revision ELSE intents.revision + 1 END
              RETURNING id",
+            wish.table.join("."), to_json(&wish.table)?, <&str>::from(wish.kind), wish.priority, wish.score,
+            wish.requested_by.as_ref(), now
         );
-        let query = query.bind(wish.table.join(".")).bind(to_json(&wish.table)?).bind(<&str>::from(wish.kind));
-        let query = query.bind(wish.priority).bind(wish.score).bind(&wish.requested_by).bind(now.timestamp_micros());
-        // Fetching all steps the statement to its end, where it commits.
-        let mut ids: Vec<i64> = query.fetch_all(&self.pool).await?;
-        Ok(ids.pop().ok_or(sqlx::Error::RowNotFound)?)
+        let mut transaction = self.begin_write().await?;
+        let id = upsert.value(&mut transaction).await?;
+        transaction.commit().await?;
+        Ok(id)
     }
 
     /// In id order, and without the [`Self::statements`].
     pub async fn intents(&self) -> Result<Vec<Intent>, StoreError> {
-        let query = sqlx::query("SELECT * FROM intents WHERE operation_id IS NULL ORDER BY id");
-        Ok(query.try_map(intent).fetch_all(&self.pool).await?)
+        Ok(sql!("SELECT * FROM intents WHERE operation_id IS NULL ORDER BY id").all(self, intent).await?)
     }
 
     /// Stores its time, attempts and approval, unless a person has asked for it since it was read.
     pub async fn postpone_intent(&self, intent: &Intent) -> Result<(), StoreError> {
-        let query = sqlx::query(
-            "UPDATE intents SET not_before = ?, attempts = ?, approval_id = ? WHERE id = ? AND revision = ?",
-        );
-        let query = query.bind(intent.not_before.timestamp_micros()).bind(intent.attempts).bind(intent.approval_id);
-        query.bind(intent.id).bind(intent.revision).execute(&self.pool).await?;
+        let Intent { id, not_before, attempts, approval_id, revision, .. } = *intent;
+        let text =
+            "UPDATE intents SET not_before = $1, attempts = $2, approval_id = $3 WHERE id = $4 AND revision = $5";
+        sql!(text, not_before, attempts, approval_id, id, revision).run(self).await?;
         Ok(())
     }
 
     pub async fn withdraw_intent(&self, id: i64) -> Result<(), StoreError> {
-        sqlx::query("DELETE FROM intents WHERE id = ?").bind(id).execute(&self.pool).await?;
+        sql!("DELETE FROM intents WHERE id = $1", id).run(self).await?;
         Ok(())
     }
 
     /// Removes it, unless a person has asked for it since it was read.
     pub async fn settle_intent(&self, intent: &Intent) -> Result<(), StoreError> {
-        let query = sqlx::query("DELETE FROM intents WHERE id = ? AND revision = ?");
-        query.bind(intent.id).bind(intent.revision).execute(&self.pool).await?;
+        sql!("DELETE FROM intents WHERE id = $1 AND revision = $2", intent.id, intent.revision).run(self).await?;
         Ok(())
     }
 }
 
-fn intent(row: SqliteRow) -> sqlx::Result<Intent> {
+fn intent(row: &Row) -> sqlx::Result<Intent> {
     Ok(Intent {
-        id: row.try_get("id")?,
+        id: row.get("id")?,
         wish: Wish {
-            table: json(&row, "table_parts")?,
-            kind: variant(&row, "kind")?,
-            priority: row.try_get("priority")?,
-            score: row.try_get("score")?,
-            requested_by: row.try_get("requested_by")?,
+            table: row.json("table_parts")?,
+            kind: row.variant("kind")?,
+            priority: row.count("priority")?,
+            score: row.get("score")?,
+            requested_by: row.get("requested_by")?,
         },
-        queued_at: time(row.try_get("queued_at")?)?,
-        not_before: time(row.try_get("not_before")?)?,
-        attempts: row.try_get("attempts")?,
-        approval_id: row.try_get("approval_id")?,
-        revision: row.try_get("revision")?,
+        queued_at: row.time("queued_at")?,
+        not_before: row.time("not_before")?,
+        attempts: row.count("attempts")?,
+        approval_id: row.get("approval_id")?,
+        revision: row.get("revision")?,
     })
 }
 
@@ -110,8 +111,7 @@ mod tests {
 
     #[tokio::test]
     async fn duplicates_merge_and_only_a_person_cuts_a_wait_short() {
-        let folder = tempfile::tempdir().unwrap();
-        let store = Store::open(&folder.path().join("store.db"), crate::AuditKey::new(b"key")).await.unwrap();
+        let (_folder, store) = Store::temporary().await;
         let (now, later) = (DateTime::UNIX_EPOCH, DateTime::UNIX_EPOCH + TimeDelta::hours(1));
         let wish = |priority, by: Option<&str>| Wish {
             table: ["lake", "a", "b"].map(String::from),

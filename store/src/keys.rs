@@ -1,10 +1,8 @@
 //! API keys. The store has only hashes of them, and knows nothing of what is in those.
 
 use chrono::{DateTime, Utc};
-use sqlx::Row;
-use sqlx::sqlite::SqliteRow;
 
-use crate::database::{json, optional_time, time, to_json};
+use crate::database::{Row, sql, to_json};
 use crate::{Event, EventKind, Store, StoreError};
 
 #[derive(Clone, Debug)]
@@ -22,53 +20,54 @@ pub struct StoredKey {
 impl Store {
     /// Oldest first, with those that have ended.
     pub async fn keys(&self) -> Result<Vec<StoredKey>, StoreError> {
-        Ok(sqlx::query("SELECT * FROM keys ORDER BY created_at").try_map(key).fetch_all(&self.pool).await?)
+        Ok(sql!("SELECT * FROM keys ORDER BY created_at").all(self, key).await?)
     }
 
     /// Grows whenever a key is made or revoked.
     pub async fn key_changes(&self) -> Result<i64, StoreError> {
-        Ok(sqlx::query_scalar("SELECT count(*) + count(revoked_at) FROM keys").fetch_one(&self.pool).await?)
+        Ok(sql!("SELECT count(*) + count(revoked_at) FROM keys").value(self).await?)
     }
 
     pub async fn add_key(&self, key: &StoredKey, by: &str) -> Result<(), StoreError> {
         let mut transaction = self.begin_write().await?;
-        sqlx::query("INSERT INTO keys VALUES (?, ?, ?, ?, ?, ?, ?, NULL)")
-            .bind(&key.id)
-            .bind(&key.user_name)
-            .bind(&key.label)
-            .bind(to_json(&key.scopes)?)
-            .bind(&key.credential)
-            .bind(key.created_at.timestamp_micros())
-            .bind(key.expires_at.map(|at| at.timestamp_micros()))
-            .execute(&mut *transaction)
-            .await?;
+        let insert = sql!(
+            "INSERT INTO keys VALUES ($1, $2, $3, $4, $5, $6, $7, NULL)",
+            &key.id,
+            &key.user_name,
+            key.label.as_ref(),
+            to_json(&key.scopes)?,
+            &key.credential,
+            key.created_at,
+            key.expires_at
+        );
+        insert.run(&mut transaction).await?;
         let detail = format!("created {} for \"{}\" with {}", key.id, key.user_name, key.scopes.join(", "));
         self.append(&mut transaction, &[Event::new(EventKind::Key, detail).by(by)]).await?;
         Ok(transaction.commit().await?)
     }
 
-    /// Says whether there is such a key. Revoking one again changes nothing.
-    pub async fn revoke_key(&self, id: &str, by: &str, now: DateTime<Utc>) -> Result<bool, StoreError> {
+    /// Returns the key, if there is such a one. Revoking one again changes nothing.
+    pub async fn revoke_key(&self, id: &str, by: &str, now: DateTime<Utc>) -> Result<Option<StoredKey>, StoreError> {
         let mut transaction = self.begin_write().await?;
-        let revoke = sqlx::query("UPDATE keys SET revoked_at = ? WHERE id = ? AND revoked_at IS NULL");
-        if revoke.bind(now.timestamp_micros()).bind(id).execute(&mut *transaction).await?.rows_affected() > 0 {
+        let revoke = sql!("UPDATE keys SET revoked_at = $1 WHERE id = $2 AND revoked_at IS NULL", now, id);
+        if revoke.run(&mut transaction).await? > 0 {
             self.append(&mut transaction, &[Event::new(EventKind::Key, format!("revoked {id}")).by(by)]).await?;
         }
-        let found = sqlx::query("SELECT 1 FROM keys WHERE id = ?").bind(id).fetch_optional(&mut *transaction).await?;
+        let found = sql!("SELECT * FROM keys WHERE id = $1", id).first(&mut transaction, key).await?;
         transaction.commit().await?;
-        Ok(found.is_some())
+        Ok(found)
     }
 }
 
-fn key(row: SqliteRow) -> sqlx::Result<StoredKey> {
+fn key(row: &Row) -> sqlx::Result<StoredKey> {
     Ok(StoredKey {
-        id: row.try_get("id")?,
-        user_name: row.try_get("user_name")?,
-        label: row.try_get("label")?,
-        scopes: json(&row, "scopes")?,
-        credential: row.try_get("credential")?,
-        created_at: time(row.try_get("created_at")?)?,
-        expires_at: optional_time(&row, "expires_at")?,
-        revoked_at: optional_time(&row, "revoked_at")?,
+        id: row.get("id")?,
+        user_name: row.get("user_name")?,
+        label: row.get("label")?,
+        scopes: row.json("scopes")?,
+        credential: row.get("credential")?,
+        created_at: row.time("created_at")?,
+        expires_at: row.optional_time("expires_at")?,
+        revoked_at: row.optional_time("revoked_at")?,
     })
 }

@@ -3,20 +3,18 @@
 use chrono::{DateTime, Utc};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use sqlx::Row;
 
-use crate::database::{json, to_json};
+use crate::database::{Lock, sql, to_json};
 use crate::{Store, StoreError};
 
 impl Store {
     /// By fingerprint, oldest first. One that doesn't read as a `Lesson` is left out, to be learned again.
     pub async fn lessons<Lesson: DeserializeOwned>(&self, engine: &str) -> Result<Vec<(u64, Lesson)>, StoreError> {
-        let query = sqlx::query("SELECT fingerprint, lesson FROM lessons WHERE engine = ? ORDER BY saved_at");
-        let rows = query.bind(engine).fetch_all(&self.pool).await?;
-        let lessons = rows.iter().filter_map(|row| {
-            Some((row.try_get::<i64, _>("fingerprint").ok()?.cast_unsigned(), json(row, "lesson").ok()?))
-        });
-        Ok(lessons.collect())
+        let query = sql!("SELECT fingerprint, lesson FROM lessons WHERE engine = $1 ORDER BY saved_at", engine);
+        let lessons = query.all(self, |row| Ok((row.get::<i64>("fingerprint")?, row.get::<String>("lesson")?))).await?;
+        let read =
+            |(fingerprint, text): (i64, String)| Some((fingerprint.cast_unsigned(), serde_json::from_str(&text).ok()?));
+        Ok(lessons.into_iter().filter_map(read).collect())
     }
 
     /// Adds or replaces `lessons`, and keeps only the `keep` newest of the engine's.
@@ -27,21 +25,25 @@ impl Store {
         keep: u32,
         now: DateTime<Utc>,
     ) -> Result<(), StoreError> {
-        let mut transaction = self.begin_write().await?;
+        let mut transaction = self.begin_under(Lock::Telemetry).await?;
         for (fingerprint, lesson) in lessons {
-            sqlx::query("REPLACE INTO lessons VALUES (?, ?, ?, ?)")
-                .bind(engine)
-                .bind(fingerprint.cast_signed())
-                .bind(now.timestamp_micros())
-                .bind(to_json(lesson)?)
-                .execute(&mut *transaction)
-                .await?;
+            let upsert = sql!(
+                "INSERT INTO lessons VALUES ($1, $2, $3, $4)
+                 ON CONFLICT (engine, fingerprint) DO UPDATE SET saved_at = $3, lesson = $4",
+                engine,
+                fingerprint.cast_signed(),
+                now,
+                to_json(lesson)?
+            );
+            upsert.run(&mut transaction).await?;
         }
-        let purge = sqlx::query(
-            "DELETE FROM lessons WHERE rowid IN
-             (SELECT rowid FROM lessons WHERE engine = ? ORDER BY saved_at DESC LIMIT -1 OFFSET ?)",
+        let purge = sql!(
+            "DELETE FROM lessons WHERE engine = $1 AND fingerprint IN
+             (SELECT fingerprint FROM lessons WHERE engine = $1 ORDER BY saved_at DESC LIMIT $2 OFFSET $2)",
+            engine,
+            keep
         );
-        purge.bind(engine).bind(keep).execute(&mut *transaction).await?;
+        purge.run(&mut transaction).await?;
         Ok(transaction.commit().await?)
     }
 }
@@ -54,8 +56,7 @@ mod tests {
 
     #[tokio::test]
     async fn each_engine_keeps_its_newest_lessons() {
-        let folder = tempfile::tempdir().unwrap();
-        let store = Store::open(&folder.path().join("store.db"), crate::AuditKey::new(b"key")).await.unwrap();
+        let (_folder, store) = Store::temporary().await;
         for (second, (engine, fingerprint)) in (0..).zip([("b", 1), ("a", 1), ("a", 2), ("a", 1), ("a", u64::MAX)]) {
             let now = DateTime::UNIX_EPOCH + TimeDelta::seconds(second);
             store.save_lessons(engine, &[(fingerprint, second)], 2, now).await.unwrap();

@@ -3,15 +3,17 @@
 use std::collections::{BTreeSet, VecDeque};
 
 use chrono::{DateTime, TimeDelta, Utc};
-use sqlx::Row;
-use sqlx::sqlite::SqliteRow;
 
-use crate::database::{time, variant};
+use crate::database::{Row, sql};
 use crate::{Store, StoreError};
 
 /// A pipeline that hasn't run for so long is taken to be gone. A view's edges last as long as the view.
 const KEPT: TimeDelta = TimeDelta::days(35);
 const MAX_RELATIVES: usize = 1000;
+const INSERT: &str =
+    "INSERT INTO lineage (source, source_column, target, target_column, job, origin, is_copy, seen_at)";
+const OR_REPLACE: &str = "ON CONFLICT (source, source_column, target, target_column, job)
+    DO UPDATE SET origin = excluded.origin, is_copy = excluded.is_copy, seen_at = excluded.seen_at";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Edge {
@@ -46,17 +48,15 @@ impl Store {
     pub async fn add_lineage(&self, edges: &[Edge]) -> Result<(), StoreError> {
         let mut transaction = self.begin_write().await?;
         for view in edges.iter().filter(|it| it.origin == Origin::View).map(|it| &it.target).collect::<BTreeSet<_>>() {
-            sqlx::query("DELETE FROM lineage WHERE target = ?").bind(view).execute(&mut *transaction).await?;
+            sql!("DELETE FROM lineage WHERE target = $1", view).run(&mut transaction).await?;
         }
         for Edge { source, target, columns, job, origin, is_copy, seen_at } in edges {
             let (from, to) = columns.clone().unwrap_or_default();
-            let insert = sqlx::query(
-                "INSERT INTO lineage VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8)
-                 ON CONFLICT DO UPDATE SET origin = ?6, is_copy = ?7, seen_at = ?8",
-            );
-            let insert = insert.bind(source.as_deref().unwrap_or_default()).bind(from).bind(target).bind(to);
-            let insert = insert.bind(job.as_deref().unwrap_or_default()).bind(<&str>::from(origin)).bind(is_copy);
-            insert.bind(seen_at.timestamp_micros()).execute(&mut *transaction).await?;
+            let [source, job] = [source, job].map(|name| name.as_deref().unwrap_or_default());
+            let text = format!("{INSERT} VALUES ($1, $2, $3, $4, $5, $6, $7, $8) {OR_REPLACE}");
+            sql!(text, source, from, target, to, job, <&str>::from(origin), *is_copy, *seen_at)
+                .run(&mut transaction)
+                .await?;
         }
         Ok(transaction.commit().await?)
     }
@@ -64,34 +64,37 @@ impl Store {
     /// For a table or a view that was renamed, or with `None` dropped. What was made from it is still made from its name.
     pub async fn move_lineage(&self, from: &str, to: Option<&str>) -> Result<(), StoreError> {
         let mut transaction = self.begin_write().await?;
-        for end in ["source", "target"].into_iter().filter(|_| to.is_some()) {
-            let sql = format!("UPDATE OR REPLACE lineage SET {end} = ? WHERE {end} = ?");
-            sqlx::query(&sql).bind(to).bind(from).execute(&mut *transaction).await?;
+        for (end, renamed) in [("source", "$2, source_column, target"), ("target", "source, source_column, $2")] {
+            if let Some(to) = to {
+                let rest = "target_column, job, origin, is_copy, seen_at";
+                let copy = format!("{INSERT} SELECT {renamed}, {rest} FROM lineage WHERE {end} = $1 {OR_REPLACE}");
+                sql!(copy, from, to).run(&mut transaction).await?;
+            }
+            if to.is_some() || end == "target" {
+                sql!(format!("DELETE FROM lineage WHERE {end} = $1"), from).run(&mut transaction).await?;
+            }
         }
-        sqlx::query("DELETE FROM lineage WHERE target = ?").bind(from).execute(&mut *transaction).await?;
         Ok(transaction.commit().await?)
     }
 
     pub async fn forget_old_lineage(&self) -> Result<(), StoreError> {
-        let delete = sqlx::query("DELETE FROM lineage WHERE origin <> 'view' AND seen_at < ?");
-        delete.bind((Utc::now() - KEPT).timestamp_micros()).execute(&self.pool).await?;
+        sql!("DELETE FROM lineage WHERE origin <> 'view' AND seen_at < $1", Utc::now() - KEPT).run(self).await?;
         Ok(())
     }
 
     /// A page of the edges, each with its id.
     pub async fn lineage(&self, after_id: i64, limit: u32) -> Result<Vec<(i64, Edge)>, StoreError> {
-        let query = sqlx::query("SELECT rowid AS id, * FROM lineage WHERE rowid > ? ORDER BY rowid LIMIT ?");
-        let numbered = |row: SqliteRow| Ok((row.try_get("id")?, edge(row)?));
-        Ok(query.bind(after_id).bind(limit).try_map(numbered).fetch_all(&self.pool).await?)
+        let query = sql!("SELECT * FROM lineage WHERE id > $1 ORDER BY id LIMIT $2", after_id, limit);
+        Ok(query.all(self, |row| Ok((row.get("id")?, edge(row)?))).await?)
     }
 
     /// The edges that lead into a table, or out of it.
     pub async fn edges(&self, table: &str, direction: Direction) -> Result<Vec<Edge>, StoreError> {
-        let query = sqlx::query(match direction {
-            Direction::Upstream => "SELECT * FROM lineage WHERE target = ? ORDER BY seen_at DESC",
-            Direction::Downstream => "SELECT * FROM lineage WHERE source = ? ORDER BY seen_at DESC",
-        });
-        Ok(query.bind(table).try_map(edge).fetch_all(&self.pool).await?)
+        let text = match direction {
+            Direction::Upstream => "SELECT * FROM lineage WHERE target = $1 ORDER BY seen_at DESC",
+            Direction::Downstream => "SELECT * FROM lineage WHERE source = $1 ORDER BY seen_at DESC",
+        };
+        Ok(sql!(text, table).all(self, edge).await?)
     }
 
     /// All that a table is made from, or that is made from it, the nearest first. At most 1,000.
@@ -110,54 +113,56 @@ impl Store {
     }
 
     pub async fn outputs_of(&self, job: &str) -> Result<Vec<String>, StoreError> {
-        let query =
-            sqlx::query_scalar("SELECT DISTINCT target FROM lineage WHERE job = ? AND job <> '' ORDER BY target");
-        Ok(query.bind(job).fetch_all(&self.pool).await?)
+        let query = sql!("SELECT DISTINCT target FROM lineage WHERE job = $1 AND job <> '' ORDER BY target", job);
+        Ok(query.all(self, Row::only).await?)
     }
 
     pub async fn start_run(&self, job: &str, at: DateTime<Utc>) -> Result<(), StoreError> {
-        let query = sqlx::query(
-            "INSERT INTO jobs (name, started_at) VALUES (?1, ?2)
-             ON CONFLICT DO UPDATE SET started_at = max(started_at, ?2)",
+        let upsert = sql!(
+            "INSERT INTO jobs (name, started_at) VALUES ($1, $2)
+             ON CONFLICT (name) DO UPDATE SET started_at = $2 WHERE jobs.started_at < $2",
+            job,
+            at
         );
-        query.bind(job).bind(at.timestamp_micros()).execute(&self.pool).await?;
+        upsert.run(self).await?;
         Ok(())
     }
 
     /// No commit to `table` before then is of the job's last run: that had not started, or another has completed since.
     pub async fn accounted_until(&self, job: &str, table: &str) -> Result<Option<DateTime<Utc>>, StoreError> {
-        let query = sqlx::query_scalar(
-            "SELECT nullif(max(max(completed_at, iif(name = ?1, started_at, 0))), 0) FROM jobs
-             WHERE name IN (SELECT job FROM lineage WHERE target = ?2)",
+        let query = sql!(
+            "SELECT nullif(max(CASE WHEN name = $1 AND started_at > completed_at THEN started_at ELSE completed_at END), 0)
+                 AS until
+             FROM jobs WHERE name IN (SELECT job FROM lineage WHERE target = $2)",
+            job, table
         );
-        let until: Option<i64> = query.bind(job).bind(table).fetch_one(&self.pool).await?;
-        Ok(until.map(time).transpose()?)
+        Ok(query.first(self, |row| row.optional_time("until")).await?.flatten())
     }
 
     /// Says whether it is news: events may come twice, and out of order.
     pub async fn end_run(&self, job: &str, has_failed: bool, at: DateTime<Utc>) -> Result<bool, StoreError> {
-        let query = sqlx::query(
-            "INSERT INTO jobs VALUES (?1, ?2, ?3, 0, iif(?2, 0, ?3)) ON CONFLICT DO UPDATE
-             SET has_failed = ?2, ended_at = ?3, completed_at = iif(?2, completed_at, ?3) WHERE ended_at < ?3",
+        let upsert = sql!(
+            "INSERT INTO jobs VALUES ($1, $2, $3, 0, coalesce($4, 0)) ON CONFLICT (name) DO UPDATE
+             SET has_failed = $2, ended_at = $3, completed_at = coalesce($4, jobs.completed_at) WHERE jobs.ended_at < $3",
+            job, has_failed, at, (!has_failed).then_some(at)
         );
-        Ok(query.bind(job).bind(has_failed).bind(at.timestamp_micros()).execute(&self.pool).await?.rows_affected() > 0)
+        Ok(upsert.run(self).await? > 0)
     }
 
     pub async fn has_job_failed(&self, job: &str) -> Result<bool, StoreError> {
-        let query = sqlx::query_scalar("SELECT has_failed FROM jobs WHERE name = ?").bind(job);
-        Ok(query.fetch_optional(&self.pool).await?.unwrap_or(false))
+        Ok(sql!("SELECT has_failed FROM jobs WHERE name = $1", job).first(self, Row::only).await?.unwrap_or(false))
     }
 }
 
-fn edge(row: SqliteRow) -> sqlx::Result<Edge> {
-    let text = |column: &str| row.try_get::<String, _>(column).map(|text| Some(text).filter(|text| !text.is_empty()));
+fn edge(row: &Row) -> sqlx::Result<Edge> {
+    let text = |column: &str| row.get::<String>(column).map(|text| Some(text).filter(|text| !text.is_empty()));
     Ok(Edge {
         source: text("source")?,
-        target: row.try_get("target")?,
+        target: row.get("target")?,
         columns: text("source_column")?.zip(text("target_column")?),
         job: text("job")?,
-        origin: variant(&row, "origin")?,
-        is_copy: row.try_get("is_copy")?,
-        seen_at: time(row.try_get("seen_at")?)?,
+        origin: row.variant("origin")?,
+        is_copy: row.get("is_copy")?,
+        seen_at: row.time("seen_at")?,
     })
 }

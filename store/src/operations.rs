@@ -2,10 +2,8 @@
 
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
-use sqlx::sqlite::SqliteRow;
-use sqlx::{Row, SqliteConnection};
 
-use crate::database::{integer, json, optional_time, time, to_json, variant};
+use crate::database::{Row, Transaction, sql, to_json};
 use crate::{Event, EventKind, Store, StoreError};
 
 const LISTED_OPERATIONS: u32 = 10_000;
@@ -127,39 +125,50 @@ impl From<OperationStatus> for Outcome {
 impl Store {
     /// The newest 10,000, in id order.
     pub async fn operations(&self) -> Result<Vec<Operation>, StoreError> {
-        let query = sqlx::query("SELECT * FROM (SELECT * FROM operations ORDER BY id DESC LIMIT ?) ORDER BY id");
-        Ok(query.bind(LISTED_OPERATIONS).try_map(operation).fetch_all(&self.pool).await?)
+        let text = "SELECT * FROM (SELECT * FROM operations ORDER BY id DESC LIMIT $1) AS newest ORDER BY id";
+        Ok(sql!(text, LISTED_OPERATIONS).all(self, operation).await?)
+    }
+
+    /// Newest first.
+    pub async fn latest_operations_on(&self, table_name: &str, limit: u32) -> Result<Vec<Operation>, StoreError> {
+        let query = sql!("SELECT * FROM operations WHERE table_name = $1 ORDER BY id DESC LIMIT $2", table_name, limit);
+        Ok(query.all(self, operation).await?)
     }
 
     /// A table's last operation of each kind and status, by the loop and by people, its sorts since a time, and those
     /// that await a person.
     pub async fn operations_on(&self, table_name: &str, since: DateTime<Utc>) -> Result<Vec<Operation>, StoreError> {
-        let query = sqlx::query(
+        let query = sql!(
             "SELECT * FROM operations WHERE id IN (
-                 SELECT id FROM operations WHERE table_name = ?1 AND kind = 'sort' AND started_at >= ?2 UNION ALL
-                 SELECT id FROM operations WHERE table_name = ?1 AND awaits_person UNION ALL
-                 SELECT max(id) FROM operations WHERE table_name = ?1 GROUP BY kind, status, requested_by IS NULL)
+                 SELECT id FROM operations WHERE table_name = $1 AND kind = 'sort' AND started_at >= $2 UNION ALL
+                 SELECT id FROM operations WHERE table_name = $1 AND awaits_person UNION ALL
+                 SELECT max(id) FROM operations WHERE table_name = $1 GROUP BY kind, status, requested_by IS NULL)
              ORDER BY id",
+            table_name,
+            since
         );
-        Ok(query.bind(table_name).bind(since.timestamp_micros()).try_map(operation).fetch_all(&self.pool).await?)
+        Ok(query.all(self, operation).await?)
     }
 
     /// Those of all tables that wait for a person, in id order.
     pub async fn escalated_operations(&self) -> Result<Vec<Operation>, StoreError> {
-        let query =
-            sqlx::query("SELECT * FROM operations INDEXED BY operations_escalated WHERE awaits_person ORDER BY id");
-        Ok(query.try_map(operation).fetch_all(&self.pool).await?)
+        // Asked to order them, SQLite would walk the whole table and not the index.
+        let mut escalated = sql!("SELECT * FROM operations WHERE awaits_person").all(self, operation).await?;
+        escalated.sort_by_key(|operation| operation.id);
+        Ok(escalated)
     }
 
     /// What the loop has set out to rewrite of a table's data, whatever came of it. One that was interrupted counts as
     /// far as it got.
     pub async fn bytes_rewritten(&self, table_name: &str, since: DateTime<Utc>) -> Result<u64, StoreError> {
-        let query = sqlx::query_scalar(
-            "SELECT CAST(total(planned_bytes * iif(status = 'interrupted', progress, 1)) AS INTEGER) FROM operations
-             WHERE table_name = ? AND started_at >= ?
+        let query = sql!(
+            "SELECT sum(planned_bytes * CASE WHEN status = 'interrupted' THEN progress ELSE 1.0 END) FROM operations
+             WHERE table_name = $1 AND started_at >= $2
              AND kind IN ('compact', 'sort') AND status <> 'suggested' AND requested_by IS NULL",
+            table_name,
+            since
         );
-        Ok(query.bind(table_name).bind(since.timestamp_micros()).fetch_one(&self.pool).await?)
+        Ok(query.value::<Option<f64>>(self).await?.unwrap_or_default() as u64)
     }
 
     /// Returns the id of its row, which is now `running`.
@@ -180,33 +189,35 @@ impl Store {
 
     /// Says whether the operation still has its lease. Without it, its files may be tidied away, so it must not commit.
     pub async fn mark_committing(&self, id: i64, is_committing: bool, now: DateTime<Utc>) -> Result<bool, StoreError> {
-        let update = sqlx::query(
-            "UPDATE operations SET is_committing = ? WHERE id = ? AND status = 'running'
-             AND operation_id IN (SELECT operation_id FROM leases WHERE expires_at > ?)",
+        let update = sql!(
+            "UPDATE operations SET is_committing = $1 WHERE id = $2 AND status = 'running'
+             AND operation_id IN (SELECT operation_id FROM leases WHERE expires_at > $3)",
+            is_committing,
+            id,
+            now
         );
-        let update = update.bind(is_committing).bind(id).bind(now.timestamp_micros());
-        Ok(update.execute(&self.pool).await?.rows_affected() == 1)
+        Ok(update.run(self).await? == 1)
     }
 
     pub async fn finish_operation(&self, id: i64, outcome: &Outcome, now: DateTime<Utc>) -> Result<(), StoreError> {
         let (status, mut transaction) = (<&str>::from(outcome.status), self.begin_write().await?);
         let (conflict, writer) = outcome.conflict.clone().unzip();
-        let table: String = sqlx::query_scalar(
-            "UPDATE operations SET status = ?1, finished_at = ?2, layout_after = ?3, error = ?4, conflict = ?5,
-                 conflict_writer = ?6, escalation = ?7, awaits_person = ?7 IS NOT NULL,
-                 progress = iif(?1 = 'succeeded', 1.0, progress)
-             WHERE id = ?8 RETURNING table_name",
-        )
-        .bind(status)
-        .bind(now.timestamp_micros())
-        .bind(outcome.after.as_ref().map(to_json).transpose()?)
-        .bind(&outcome.error)
-        .bind(conflict)
-        .bind(writer)
-        .bind(&outcome.escalation)
-        .bind(id)
-        .fetch_one(&mut *transaction)
-        .await?;
+        let update = sql!(
+            "UPDATE operations SET status = $1, finished_at = $2, layout_after = $3, error = $4, conflict = $5,
+                 conflict_writer = $6, escalation = $7, awaits_person = $7 IS NOT NULL,
+                 progress = CASE WHEN $1 = 'succeeded' THEN 1.0 ELSE progress END
+             WHERE id = $8 AND (status IN ('running', 'suggested') OR ($1 = 'succeeded' AND status <> $1)) RETURNING table_name",
+            status,
+            now,
+            outcome.after.as_ref().map(to_json).transpose()?,
+            outcome.error.as_ref(),
+            conflict,
+            writer,
+            outcome.escalation.as_ref(),
+            id
+        );
+        // One that another replica has recovered keeps that outcome, unless it turns out to have committed.
+        let Some::<String>(table) = update.first(&mut transaction, Row::only).await? else { return Ok(()) };
         let escalated = if outcome.escalation.is_some() { ", and was escalated" } else { "" };
         let event =
             Event::new(EventKind::Maintenance, format!("operation {id} ended: {status}{escalated}")).on([table]);
@@ -216,17 +227,18 @@ impl Store {
 
     /// A person has run that step on the table.
     pub async fn end_escalations(&self, table_name: &str, step: OperationKind) -> Result<(), StoreError> {
-        let update = sqlx::query(
-            "UPDATE operations SET awaits_person = 0
-             WHERE table_name = ? AND awaits_person AND iif(kind = 'sort', 'compact', kind) = ?",
+        let update = sql!(
+            "UPDATE operations SET awaits_person = false
+             WHERE table_name = $1 AND awaits_person AND CASE kind WHEN 'sort' THEN 'compact' ELSE kind END = $2",
+            table_name,
+            <&str>::from(step)
         );
-        update.bind(table_name).bind(<&str>::from(step)).execute(&self.pool).await?;
+        update.run(self).await?;
         Ok(())
     }
 
     pub async fn note_measured_saving(&self, id: i64, saving: f64) -> Result<(), StoreError> {
-        let update = sqlx::query("UPDATE operations SET measured_saving = ? WHERE id = ?");
-        update.bind(saving).bind(id).execute(&self.pool).await?;
+        sql!("UPDATE operations SET measured_saving = $1 WHERE id = $2", saving, id).run(self).await?;
         Ok(())
     }
 
@@ -238,22 +250,21 @@ impl Store {
         now: DateTime<Utc>,
     ) -> Result<(), StoreError> {
         let (id, since) = standing.map_or((None, now), |operation| (Some(operation.id), operation.started_at));
-        put(&mut *self.pool.acquire().await?, id, None, proposal, since).await?;
-        Ok(())
+        let mut transaction = self.begin_write().await?;
+        put(&mut transaction, id, None, proposal, since).await?;
+        Ok(transaction.commit().await?)
     }
 
     /// Those that are `running` without a lease. They can never get one back, and so never commit.
     pub async fn abandoned_operations(&self, now: DateTime<Utc>) -> Result<Vec<Operation>, StoreError> {
-        let sql = "SELECT * FROM operations WHERE status = 'running'
-                   AND coalesce(operation_id, '') NOT IN (SELECT operation_id FROM leases WHERE expires_at > ?)";
-        let find = || sqlx::query(sql).bind(now.timestamp_micros()).try_map(operation);
-        if find().fetch_all(&self.pool).await?.is_empty() {
+        let text = "SELECT * FROM operations WHERE status = 'running'
+                    AND coalesce(operation_id, '') NOT IN (SELECT operation_id FROM leases WHERE expires_at > $1)";
+        if sql!(text, now).all(self, operation).await?.is_empty() {
             return Ok(Vec::new());
         }
         let mut transaction = self.begin_write().await?;
-        let expired = sqlx::query("DELETE FROM leases WHERE expires_at <= ?").bind(now.timestamp_micros());
-        expired.execute(&mut *transaction).await?;
-        let abandoned = find().fetch_all(&mut *transaction).await?;
+        sql!("DELETE FROM leases WHERE expires_at <= $1", now).run(&mut transaction).await?;
+        let abandoned = sql!(text, now).all(&mut transaction, operation).await?;
         transaction.commit().await?;
         Ok(abandoned)
     }
@@ -261,70 +272,75 @@ impl Store {
 
 /// Writes the row `id`, or a new one. Without an `operation_id` it is a suggestion.
 async fn put(
-    connection: &mut SqliteConnection,
+    transaction: &mut Transaction,
     id: Option<i64>,
     operation_id: Option<&str>,
     proposal: &Proposal,
     started_at: DateTime<Utc>,
 ) -> sqlx::Result<i64> {
     let status = if operation_id.is_some() { OperationStatus::Running } else { OperationStatus::Suggested };
-    let written = sqlx::query(
-        "REPLACE INTO operations (id, operation_id, table_name, table_parts, metadata_location, kind, status, reason,
-             requested_by, sort_columns, started_at, layout_before, planned_bytes, predicted_saving, table_uuid)
-         VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-    )
-    .bind(id)
-    .bind(operation_id)
-    .bind(proposal.table.join("."))
-    .bind(to_json(&proposal.table)?)
-    .bind(&proposal.metadata_location)
-    .bind(<&str>::from(proposal.kind))
-    .bind(<&str>::from(status))
-    .bind(&proposal.reason)
-    .bind(&proposal.requested_by)
-    .bind(to_json(&proposal.sort_columns)?)
-    .bind(started_at.timestamp_micros())
-    .bind(to_json(&proposal.before)?)
-    .bind(integer(proposal.planned_bytes))
-    .bind(proposal.predicted_saving)
-    .bind(&proposal.table_uuid);
-    Ok(written.execute(connection).await?.last_insert_rowid())
+    let columns = "operation_id, table_name, table_parts, metadata_location, kind, status, reason, requested_by,
+                   sort_columns, started_at, layout_before, planned_bytes, predicted_saving, table_uuid";
+    let values = "$1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14";
+    let text = match id {
+        Some(_) => format!("UPDATE operations SET ({columns}) = ({values}) WHERE id = $15 RETURNING id"),
+        None => format!("INSERT INTO operations ({columns}) VALUES ({values}) RETURNING id"),
+    };
+    let mut write = sql!(
+        text,
+        operation_id,
+        proposal.table.join("."),
+        to_json(&proposal.table)?,
+        proposal.metadata_location.as_ref(),
+        <&str>::from(proposal.kind),
+        <&str>::from(status),
+        &proposal.reason,
+        proposal.requested_by.as_ref(),
+        to_json(&proposal.sort_columns)?,
+        started_at,
+        to_json(&proposal.before)?,
+        proposal.planned_bytes,
+        proposal.predicted_saving,
+        proposal.table_uuid.as_ref()
+    );
+    write.values.extend(id.map(Into::into));
+    write.value(transaction).await
 }
 
-fn operation(row: SqliteRow) -> sqlx::Result<Operation> {
+fn operation(row: &Row) -> sqlx::Result<Operation> {
     // Older records have only the whole name.
-    let name: &str = row.try_get("table_name")?;
-    let (catalog, rest) = name.split_once('.').unwrap_or((name, ""));
+    let name: String = row.get("table_name")?;
+    let (catalog, rest) = name.split_once('.').unwrap_or((&name, ""));
     let (namespace, table) = rest.rsplit_once('.').unwrap_or(("", rest));
-    let conflict: Option<String> = row.try_get("conflict")?;
+    let conflict: Option<String> = row.get("conflict")?;
     Ok(Operation {
-        id: row.try_get("id")?,
+        id: row.get("id")?,
         proposal: Proposal {
-            table: json::<Option<_>>(&row, "table_parts")?.unwrap_or([catalog, namespace, table].map(String::from)),
-            table_uuid: row.try_get("table_uuid")?,
-            metadata_location: row.try_get("metadata_location")?,
-            kind: variant(&row, "kind")?,
-            reason: row.try_get("reason")?,
-            requested_by: row.try_get("requested_by")?,
-            sort_columns: json(&row, "sort_columns")?,
-            before: json(&row, "layout_before")?,
-            planned_bytes: row.try_get("planned_bytes")?,
-            predicted_saving: row.try_get("predicted_saving")?,
+            table: row.json::<Option<_>>("table_parts")?.unwrap_or([catalog, namespace, table].map(String::from)),
+            table_uuid: row.get("table_uuid")?,
+            metadata_location: row.get("metadata_location")?,
+            kind: row.variant("kind")?,
+            reason: row.get("reason")?,
+            requested_by: row.get("requested_by")?,
+            sort_columns: row.json("sort_columns")?,
+            before: row.json("layout_before")?,
+            planned_bytes: row.count("planned_bytes")?,
+            predicted_saving: row.get("predicted_saving")?,
         },
         outcome: Outcome {
-            status: variant(&row, "status")?,
-            after: json(&row, "layout_after")?,
-            error: row.try_get("error")?,
-            conflict: conflict.zip(row.try_get("conflict_writer")?),
-            escalation: row.try_get("escalation")?,
+            status: row.variant("status")?,
+            after: row.json("layout_after")?,
+            error: row.get("error")?,
+            conflict: conflict.zip(row.get("conflict_writer")?),
+            escalation: row.get("escalation")?,
         },
-        operation_id: row.try_get("operation_id")?,
-        awaits_person: row.try_get("awaits_person")?,
-        is_committing: row.try_get("is_committing")?,
-        started_at: time(row.try_get("started_at")?)?,
-        finished_at: optional_time(&row, "finished_at")?,
-        progress: row.try_get("progress")?,
-        measured_saving: row.try_get("measured_saving")?,
+        operation_id: row.get("operation_id")?,
+        awaits_person: row.get("awaits_person")?,
+        is_committing: row.get("is_committing")?,
+        started_at: row.time("started_at")?,
+        finished_at: row.optional_time("finished_at")?,
+        progress: row.get("progress")?,
+        measured_saving: row.get("measured_saving")?,
     })
 }
 
@@ -337,8 +353,7 @@ mod tests {
 
     #[tokio::test]
     async fn an_operation_that_was_found_abandoned_can_never_commit() {
-        let folder = tempfile::tempdir().unwrap();
-        let store = Store::open(&folder.path().join("store.db"), crate::AuditKey::new(b"key")).await.unwrap();
+        let (_folder, store) = Store::temporary().await;
         let at = |second| DateTime::UNIX_EPOCH + TimeDelta::seconds(second);
         let proposal = Proposal {
             table: ["lake", "a", "b.c"].map(String::from),
@@ -352,7 +367,7 @@ mod tests {
             planned_bytes: 7,
             predicted_saving: Some(0.5),
         };
-        store.take_lease(("t", &["all".into()]), ("op", Holder::Server), (at(0), at(30))).await.unwrap();
+        store.take_lease(("t", &["all".into()]), ("op", &Holder::only_server()), (at(0), at(30))).await.unwrap();
         let id = store.start_operation("op", &proposal, at(0)).await.unwrap();
         assert_eq!(store.abandoned_operations(at(29)).await.unwrap(), []);
         assert!(store.mark_committing(id, false, at(29)).await.unwrap());

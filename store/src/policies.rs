@@ -1,20 +1,24 @@
 //! Policies that were set by a call, and not in the config.
 
+use crate::database::sql;
 use crate::{Store, StoreError};
 
 impl Store {
     /// Each pattern of tables with its settings, the last to be set last.
     pub async fn policies(&self) -> Result<Vec<(String, String)>, StoreError> {
-        Ok(sqlx::query_as("SELECT tables, settings FROM policies ORDER BY rowid").fetch_all(&self.pool).await?)
+        let query = sql!("SELECT tables, settings FROM policies ORDER BY id");
+        Ok(query.all(self, |row| Ok((row.get("tables")?, row.get("settings")?))).await?)
     }
 
     /// `None` removes it.
     pub async fn set_policy(&self, tables: &str, settings: Option<&str>) -> Result<(), StoreError> {
-        let query = match settings {
-            Some(settings) => sqlx::query("REPLACE INTO policies VALUES (?, ?)").bind(tables).bind(settings),
-            None => sqlx::query("DELETE FROM policies WHERE tables = ?").bind(tables),
-        };
-        query.execute(&self.pool).await?;
-        Ok(())
+        let mut transaction = self.begin_write().await?;
+        sql!("DELETE FROM policies WHERE tables = $1", tables).run(&mut transaction).await?;
+        if let Some(settings) = settings {
+            sql!("INSERT INTO policies (tables, settings) VALUES ($1, $2)", tables, settings)
+                .run(&mut transaction)
+                .await?;
+        }
+        Ok(transaction.commit().await?)
     }
 }

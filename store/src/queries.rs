@@ -3,19 +3,21 @@
 use std::collections::HashMap;
 
 use chrono::{DateTime, Utc};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use sqlx::sqlite::SqliteRow;
-use sqlx::{QueryBuilder, Row};
 
-use crate::database::{integer, json, time, to_json, variant};
+use crate::database::{Lock, Row, Value, insert_rows, sql, to_json, values};
 use crate::{Store, StoreError};
 
 /// Rows are purged this many at a time, so that other writers get their turn.
 const PURGE_ROWS: u32 = 5_000;
-const ROWS_PER_INSERT: usize = 64;
+const QUERIES: &str = "queries (query_id, started_at, user_name, group_name, protocol, sql, engine, reason, routing,
+    status, sqlstate, error, duration_ms, rows, files_scanned, bytes_scanned, scans, cost, warnings, approval_id)";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct QueryRecord {
+    /// What logs and traces call it. Older records have none.
+    pub query_id: Option<String>,
     pub started_at: DateTime<Utc>,
     pub user_name: String,
     pub group_name: String,
@@ -24,6 +26,8 @@ pub struct QueryRecord {
     pub engine: Option<String>,
     /// Why it ran on that engine.
     pub reason: Option<String>,
+    /// How each engine fared, a line each.
+    pub routing: Option<String>,
     pub status: QueryStatus,
     pub sqlstate: Option<String>,
     pub error: Option<String>,
@@ -39,7 +43,10 @@ pub struct QueryRecord {
     pub approval_id: Option<i64>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr, strum::EnumString)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, strum::IntoStaticStr, strum::EnumString,
+)]
+#[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum QueryStatus {
     Ok,
@@ -101,125 +108,126 @@ impl Store {
         after_id: i64,
         limit: u32,
     ) -> Result<Vec<(i64, QueryRecord)>, StoreError> {
-        let sql = "SELECT * FROM queries WHERE id > ?1 AND (?2 IS NULL OR user_name = ?2) ORDER BY id LIMIT ?3";
-        let query = sqlx::query(sql).bind(after_id).bind(user).bind(limit);
-        Ok(query.try_map(|row| Ok((row.try_get("id")?, query_record(&row)?))).fetch_all(&self.pool).await?)
+        let text = "SELECT * FROM queries WHERE id > $1 AND ($2 IS NULL OR user_name = $2) ORDER BY id LIMIT $3";
+        Ok(sql!(text, after_id, user, limit).all(self, numbered_query).await?)
     }
 
     pub async fn last_query_id(&self) -> Result<i64, StoreError> {
-        Ok(sqlx::query_scalar("SELECT coalesce(max(id), 0) FROM queries").fetch_one(&self.pool).await?)
+        Ok(sql!("SELECT coalesce(max(id), 0) FROM queries").value(self).await?)
     }
 
     /// Newest first.
     pub async fn filtered_reads(&self, table_uuid: &str, limit: u32) -> Result<Vec<FilteredRead>, StoreError> {
-        let read = |row: SqliteRow| {
-            let started_at = time(row.try_get("started_at")?)?;
+        let read = |row: &Row| {
             Ok(FilteredRead {
-                started_at,
-                bytes: row.try_get("bytes")?,
-                rows: row.try_get("rows")?,
-                filters: json(&row, "filters")?,
+                started_at: row.time("started_at")?,
+                bytes: row.count("bytes")?,
+                rows: row.count("rows")?,
+                filters: row.json("filters")?,
             })
         };
-        let query = sqlx::query("SELECT * FROM filtered_reads WHERE table_uuid = ? ORDER BY query_id DESC LIMIT ?");
-        Ok(query.bind(table_uuid).bind(limit).try_map(read).fetch_all(&self.pool).await?)
+        let text = "SELECT * FROM filtered_reads WHERE table_uuid = $1 ORDER BY query_id DESC LIMIT $2";
+        Ok(sql!(text, table_uuid, limit).all(self, read).await?)
     }
 
     /// The id of the latest query with a filtered read, by the table's UUID.
     pub async fn latest_filtered_reads(&self) -> Result<HashMap<String, i64>, StoreError> {
         // It jumps through the index from table to table, where grouping would walk all of it.
-        let query = sqlx::query_as(
+        let query = sql!(
             "WITH RECURSIVE tables (uuid) AS (
                  SELECT min(table_uuid) FROM filtered_reads UNION ALL
-                 SELECT (SELECT min(table_uuid) FROM filtered_reads WHERE table_uuid > uuid) FROM tables WHERE uuid NOT NULL)
-             SELECT uuid, (SELECT max(query_id) FROM filtered_reads WHERE table_uuid = uuid) FROM tables WHERE uuid NOT NULL",
+                 SELECT (SELECT min(table_uuid) FROM filtered_reads WHERE table_uuid > uuid) FROM tables
+                 WHERE uuid IS NOT NULL)
+             SELECT uuid, (SELECT max(query_id) FROM filtered_reads WHERE table_uuid = uuid) AS latest FROM tables
+             WHERE uuid IS NOT NULL"
         );
-        Ok(query.fetch_all(&self.pool).await?.into_iter().collect())
+        Ok(query.all(self, |row| Ok((row.get("uuid")?, row.get("latest")?))).await?.into_iter().collect())
     }
 
     pub(crate) async fn insert_queries(&self, records: &[QueryRecord]) -> sqlx::Result<()> {
-        let (mut transaction, mut reads) = (self.begin_write().await?, Vec::new());
-        for records in portions(records) {
-            let scans = records.iter().map(|record| to_json(&record.scans)).collect::<Result<Vec<_>, _>>()?;
-            let mut insert = QueryBuilder::new("INSERT INTO queries ");
-            insert.push_values(records.iter().zip(scans), |mut row, (record, scans)| {
-                row.push("NULL")
-                    .push_bind(record.started_at.timestamp_micros())
-                    .push_bind(&record.user_name)
-                    .push_bind(&record.group_name)
-                    .push_bind(&record.protocol)
-                    .push_bind(&record.sql)
-                    .push_bind(&record.engine)
-                    .push_bind(&record.reason)
-                    .push_bind(<&str>::from(record.status))
-                    .push_bind(&record.sqlstate)
-                    .push_bind(&record.error)
-                    .push_bind(record.duration_ms)
-                    .push_bind(integer(record.rows))
-                    .push_bind(integer(record.files_scanned))
-                    .push_bind(integer(record.bytes_scanned))
-                    .push_bind(scans)
-                    .push_bind(integer(record.cost))
-                    .push_bind(&record.warnings)
-                    .push_bind(record.approval_id);
-            });
-            // Under the write lock, the rows of one statement get consecutive ids.
-            let first_id =
-                insert.build().execute(&mut *transaction).await?.last_insert_rowid() + 1 - records.len() as i64;
-            for (id, record) in (first_id..).zip(records).filter(|(_, record)| record.status == QueryStatus::Ok) {
-                for scan in record.scans.iter().filter(|scan| !scan.filters.is_empty()) {
-                    reads.push((id, record.started_at, scan, to_json(&scan.filters)?));
-                }
+        let rows = records.iter().map(query_row).collect::<sqlx::Result<_>>()?;
+        let (mut transaction, mut reads) = (self.begin_under(Lock::Telemetry).await?, Vec::new());
+        insert_rows(&mut transaction, QUERIES, rows).await?;
+        // Under the lock, they have got consecutive ids.
+        let last_id: i64 = sql!("SELECT max(id) FROM queries").value(&mut transaction).await?;
+        for (id, record) in (last_id + 1 - records.len() as i64..).zip(records) {
+            for scan in record.scans.iter().filter(|scan| record.status == QueryStatus::Ok && !scan.filters.is_empty())
+            {
+                let (uuid, filters) = (&scan.table_uuid, to_json(&scan.filters)?);
+                reads.push(values![id, uuid, record.started_at, scan.bytes, filters, scan.rows]);
             }
         }
-        for reads in portions(&reads) {
-            let mut insert = QueryBuilder::new("INSERT INTO filtered_reads ");
-            insert.push_values(reads, |mut row, (id, started_at, scan, filters)| {
-                row.push_bind(id)
-                    .push_bind(&scan.table_uuid)
-                    .push_bind(started_at.timestamp_micros())
-                    .push_bind(integer(scan.bytes))
-                    .push_bind(filters)
-                    .push_bind(integer(scan.rows));
-            });
-            insert.build().execute(&mut *transaction).await?;
-        }
+        insert_rows(&mut transaction, "filtered_reads", reads).await?;
         transaction.commit().await
     }
 
-    /// Deletes some of the queries that started before `cutoff`, and says whether more may be left.
-    pub(crate) async fn purge_queries(&self, cutoff: DateTime<Utc>) -> sqlx::Result<bool> {
-        let purge =
-            sqlx::query("DELETE FROM queries WHERE id IN (SELECT id FROM queries WHERE started_at < ? LIMIT ?)");
-        let purged = purge.bind(cutoff.timestamp_micros()).bind(PURGE_ROWS).execute(&self.pool).await?;
-        Ok(purged.rows_affected() == u64::from(PURGE_ROWS))
+    /// Deletes some of the queries that started before `cutoff` or are not among the `newest`, and says whether more
+    /// may be left.
+    pub(crate) async fn purge_queries(&self, cutoff: DateTime<Utc>, newest: u64) -> sqlx::Result<bool> {
+        let purge = sql!(
+            "DELETE FROM queries WHERE id IN (
+                 SELECT id FROM queries WHERE started_at < $1 UNION ALL
+                 SELECT id FROM queries WHERE id <= (SELECT max(id) FROM queries) - $2 LIMIT $3)",
+            cutoff,
+            newest,
+            PURGE_ROWS
+        );
+        let mut transaction = self.begin_under(Lock::Telemetry).await?;
+        let purged = purge.run(&mut transaction).await?;
+        transaction.commit().await.map(|()| purged >= u64::from(PURGE_ROWS / 2))
     }
 }
 
-/// A statement for each row would take a turn of SQLite's thread each. Powers of two keep the prepared statements few.
-fn portions<T>(mut rows: &[T]) -> impl Iterator<Item = &[T]> {
-    std::iter::from_fn(move || rows.split_off(..1 << rows.len().min(ROWS_PER_INSERT).checked_ilog2()?))
+fn query_row(it: &QueryRecord) -> sqlx::Result<Vec<Value<'_>>> {
+    Ok(values![
+        it.query_id.as_ref(),
+        it.started_at,
+        &it.user_name,
+        &it.group_name,
+        &it.protocol,
+        &it.sql,
+        it.engine.as_ref(),
+        it.reason.as_ref(),
+        it.routing.as_ref(),
+        <&str>::from(it.status),
+        it.sqlstate.as_ref(),
+        it.error.as_ref(),
+        it.duration_ms,
+        it.rows,
+        it.files_scanned,
+        it.bytes_scanned,
+        to_json(&it.scans)?,
+        it.cost,
+        it.warnings.as_ref(),
+        it.approval_id
+    ])
 }
 
-fn query_record(row: &SqliteRow) -> sqlx::Result<QueryRecord> {
+pub(crate) fn numbered_query(row: &Row) -> sqlx::Result<(i64, QueryRecord)> {
+    Ok((row.get("id")?, query_record(row)?))
+}
+
+fn query_record(row: &Row) -> sqlx::Result<QueryRecord> {
     Ok(QueryRecord {
-        started_at: time(row.try_get("started_at")?)?,
-        user_name: row.try_get("user_name")?,
-        group_name: row.try_get("group_name")?,
-        protocol: row.try_get("protocol")?,
-        sql: row.try_get("sql")?,
-        engine: row.try_get("engine")?,
-        reason: row.try_get("reason")?,
-        status: variant(row, "status")?,
-        sqlstate: row.try_get("sqlstate")?,
-        error: row.try_get("error")?,
-        duration_ms: row.try_get("duration_ms")?,
-        rows: row.try_get("rows")?,
-        files_scanned: row.try_get("files_scanned")?,
-        bytes_scanned: row.try_get("bytes_scanned")?,
-        scans: json(row, "scans")?,
-        cost: row.try_get("cost")?,
-        warnings: row.try_get("warnings")?,
-        approval_id: row.try_get("approval_id")?,
+        query_id: row.get("query_id")?,
+        routing: row.get("routing")?,
+        started_at: row.time("started_at")?,
+        user_name: row.get("user_name")?,
+        group_name: row.get("group_name")?,
+        protocol: row.get("protocol")?,
+        sql: row.get("sql")?,
+        engine: row.get("engine")?,
+        reason: row.get("reason")?,
+        status: row.variant("status")?,
+        sqlstate: row.get("sqlstate")?,
+        error: row.get("error")?,
+        duration_ms: row.get("duration_ms")?,
+        rows: row.count("rows")?,
+        files_scanned: row.count("files_scanned")?,
+        bytes_scanned: row.count("bytes_scanned")?,
+        scans: row.json("scans")?,
+        cost: row.count("cost")?,
+        warnings: row.get("warnings")?,
+        approval_id: row.get("approval_id")?,
     })
 }

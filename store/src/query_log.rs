@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use chrono::{TimeDelta, Utc};
-use tokio::sync::{mpsc, oneshot};
+use chrono::Utc;
+use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::{QueryRecord, Store};
 
@@ -13,12 +13,19 @@ const QUEUE_RECORDS: usize = 16_384;
 const BATCH_RECORDS: usize = 1_024;
 /// How long records gather after a write, so that a busy server doesn't sync the disk for each one.
 const GATHER: Duration = Duration::from_millis(20);
-const KEEP: TimeDelta = TimeDelta::days(30);
-const PURGE_EVERY: Duration = Duration::from_secs(3600);
+const PURGE_EVERY: Duration = Duration::from_secs(60);
+
+/// What is kept of the log.
+#[derive(Clone, Copy, Debug)]
+pub struct Retention {
+    pub age: Duration,
+    pub queries: u64,
+}
 
 #[derive(Clone, Debug)]
 pub struct QueryLog {
     queue: mpsc::Sender<Message>,
+    retention: watch::Sender<Retention>,
 }
 
 enum Message {
@@ -28,11 +35,15 @@ enum Message {
 
 impl QueryLog {
     /// Spawns the writer, which ends after the last clone is dropped.
-    pub fn start(store: Store) -> Self {
-        let (queue, messages) = mpsc::channel(QUEUE_RECORDS);
+    pub fn start(store: Store, retention: Retention) -> Self {
+        let ((queue, messages), (retention, retained)) = (mpsc::channel(QUEUE_RECORDS), watch::channel(retention));
         count_dropped(0);
-        tokio::spawn(write_until_closed(store, messages));
-        Self { queue }
+        tokio::spawn(write_until_closed(store, messages, retained));
+        Self { queue, retention }
+    }
+
+    pub fn retain(&self, retention: Retention) {
+        self.retention.send_replace(retention);
     }
 
     /// Never waits. When the writer is too far behind, the record is dropped and counted.
@@ -53,17 +64,22 @@ impl QueryLog {
     }
 }
 
-async fn write_until_closed(store: Store, mut queue: mpsc::Receiver<Message>) {
+async fn write_until_closed(
+    store: Store,
+    mut queue: mpsc::Receiver<Message>,
+    mut retention: watch::Receiver<Retention>,
+) {
     let mut purges = tokio::time::interval(PURGE_EVERY);
     purges.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
     loop {
-        let mut messages = Vec::new();
+        let (mut messages, Retention { age, queries }) = (Vec::new(), *retention.borrow_and_update());
         tokio::select! {
             received = queue.recv_many(&mut messages, BATCH_RECORDS) => match received {
                 0 => return,
                 _ => write(&store, messages).await,
             },
-            _ = purges.tick() => match store.purge_queries(Utc::now() - KEEP).await {
+            Ok(()) = retention.changed() => purges.reset_immediately(),
+            _ = purges.tick() => match store.purge_queries(Utc::now() - age, queries).await {
                 Ok(true) => purges.reset_immediately(),
                 Ok(false) => {}
                 Err(error) => tracing::warn!(%error, "could not purge old queries"),
@@ -83,7 +99,9 @@ async fn write(store: &Store, messages: Vec<Message>) {
     if !records.is_empty()
         && let Err(error) = store.insert_queries(&records).await
     {
-        tracing::warn!(%error, queries = records.len(), "could not record queries");
+        if !store.is_down() {
+            tracing::warn!(%error, queries = records.len(), "could not record queries");
+        }
         count_dropped(records.len());
     }
     if waiters.is_empty() && records.len() < BATCH_RECORDS {
@@ -105,10 +123,12 @@ pub fn cut(text: String) -> String {
 
 #[cfg(test)]
 mod tests {
-    use chrono::SubsecRound;
+    use chrono::{SubsecRound, TimeDelta};
 
     use super::*;
     use crate::{FilterColumn, FilterKind, QueryStatus, TableRead};
+
+    const MONTH: Retention = Retention { age: Duration::from_secs(30 * 24 * 3600), queries: u64::MAX };
 
     fn record(user: &str, status: QueryStatus) -> QueryRecord {
         let filters = vec![FilterColumn {
@@ -118,6 +138,8 @@ mod tests {
             values: vec![(Some("a".into()), None)],
         }];
         QueryRecord {
+            query_id: Some("an id".into()),
+            routing: None,
             started_at: Utc::now().trunc_subsecs(6),
             user_name: user.into(),
             group_name: "default".into(),
@@ -146,12 +168,13 @@ mod tests {
     }
 
     async fn store_with(records: &[QueryRecord]) -> (tempfile::TempDir, Store) {
-        let folder = tempfile::tempdir().unwrap();
-        let path = folder.path().join("store.db");
-        let log = QueryLog::start(Store::open(&path, crate::AuditKey::new(b"key")).await.unwrap());
+        let (folder, store) = Store::temporary().await;
+        let log = QueryLog::start(store, MONTH);
         records.iter().for_each(|record| log.record(record.clone()));
         log.flush().await;
-        (folder, Store::open(&path, crate::AuditKey::new(b"key")).await.unwrap())
+        let reopened =
+            Store::open(&crate::Location::File(folder.path().join("store.db")), crate::AuditKey::new(b"key")).await;
+        (folder, reopened.unwrap())
     }
 
     #[tokio::test]
@@ -180,7 +203,7 @@ mod tests {
         let new = record("ana", QueryStatus::Ok);
         let old = QueryRecord { started_at: new.started_at - TimeDelta::days(31), ..new.clone() };
         let (_folder, store) = store_with(&[old, new.clone()]).await;
-        store.purge_queries(new.started_at - KEEP).await.unwrap();
+        store.purge_queries(new.started_at - MONTH.age, 2).await.unwrap();
         assert_eq!(store.queries(None, 0, 10).await.unwrap(), [(2, new)]);
         assert_eq!(store.filtered_reads("a uuid", 10).await.unwrap().len(), 1);
     }
@@ -188,7 +211,7 @@ mod tests {
     #[test]
     fn long_sql_is_cut_between_characters_and_overflow_is_dropped() {
         let (queue, mut messages) = mpsc::channel(1);
-        let log = QueryLog { queue };
+        let log = QueryLog { queue, retention: watch::Sender::new(MONTH) };
         log.record(QueryRecord { sql: "李".repeat(MAX_SQL_BYTES), ..record("ana", QueryStatus::Ok) });
         log.record(record("bo", QueryStatus::Ok));
         let Ok(Message::Record(kept)) = messages.try_recv() else { panic!("the first record is queued") };

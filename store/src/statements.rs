@@ -1,11 +1,9 @@
 //! Statements in the queue. Each is carried out by its own session while the client waits, and is never run again.
 
 use chrono::{DateTime, Utc};
-use sqlx::Row;
-use sqlx::sqlite::SqliteRow;
 
-use crate::database::{json, time, to_json, variant};
-use crate::{Store, StoreError};
+use crate::database::{Row, sql, to_json};
+use crate::{Holder, Store, StoreError};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Statement {
@@ -33,46 +31,58 @@ pub enum StatementKind {
 
 impl Store {
     /// Returns the id of its intent.
-    pub async fn enqueue_statement(&self, statement: &Statement) -> Result<i64, StoreError> {
-        let query = sqlx::query(
-            "INSERT INTO intents
-                 (table_name, table_parts, kind, priority, score, requested_by, operation_id, queued_at, not_before)
-             VALUES (?1, ?2, ?3, ?4, 0, ?5, ?6, ?7, ?7)",
-        );
+    pub async fn enqueue_statement(&self, statement: &Statement, holder: &Holder) -> Result<i64, StoreError> {
         let Statement { table, kind, priority, requested_by, operation_id, queued_at, .. } = statement;
-        let query = query.bind(table.join(".")).bind(to_json(table)?).bind(<&str>::from(kind)).bind(priority);
-        let query = query.bind(requested_by).bind(operation_id).bind(queued_at.timestamp_micros());
-        Ok(query.execute(&self.pool).await?.last_insert_rowid())
+        let insert = sql!(
+            "INSERT INTO intents
+                 (table_name, table_parts, kind, priority, score, requested_by, operation_id, queued_at, not_before, holder)
+             VALUES ($1, $2, $3, $4, 0, $5, $6, $7, $7, $8) RETURNING id",
+            table.join("."), to_json(table)?, <&str>::from(kind), *priority, requested_by, operation_id, *queued_at, &holder.0
+        );
+        let mut transaction = self.begin_write().await?;
+        let id = insert.value(&mut transaction).await?;
+        transaction.commit().await?;
+        Ok(id)
     }
 
     /// With the ids of their intents, in that order.
     pub async fn statements(&self) -> Result<Vec<(i64, Statement)>, StoreError> {
-        let query = sqlx::query("SELECT * FROM intents WHERE operation_id IS NOT NULL ORDER BY id");
-        Ok(query.try_map(statement).fetch_all(&self.pool).await?)
+        Ok(sql!("SELECT * FROM intents WHERE operation_id IS NOT NULL ORDER BY id").all(self, statement).await?)
     }
 
-    /// Says whether all of them were still in the queue. The files of one that was not may be gone.
+    /// Those whose server is gone. If one was not committing by then, it never will be.
+    pub async fn abandoned_statements(&self) -> Result<Vec<(i64, Statement)>, StoreError> {
+        Ok(sql!("SELECT * FROM intents WHERE is_abandoned ORDER BY id").all(self, statement).await?)
+    }
+
+    /// Says whether all of them were still in the queue, and not abandoned. Otherwise their files may be gone.
     pub async fn mark_statements_committing(&self, ids: &[i64]) -> Result<bool, StoreError> {
-        let query = sqlx::query("UPDATE intents SET is_committing = 1 WHERE id IN (SELECT value FROM json_each(?))");
-        Ok(query.bind(to_json(&ids)?).execute(&self.pool).await?.rows_affected() == ids.len() as u64)
+        let text = "UPDATE intents SET is_committing = true WHERE id = $1 AND NOT is_abandoned";
+        Ok(self.run_for_each(text, ids).await? == ids.len() as u64)
     }
 
     pub async fn end_statements(&self, ids: &[i64]) -> Result<(), StoreError> {
-        let query = sqlx::query("DELETE FROM intents WHERE id IN (SELECT value FROM json_each(?))");
-        query.bind(to_json(&ids)?).execute(&self.pool).await?;
-        Ok(())
+        Ok(self.run_for_each("DELETE FROM intents WHERE id = $1", ids).await.map(drop)?)
+    }
+
+    async fn run_for_each(&self, text: &str, ids: &[i64]) -> sqlx::Result<u64> {
+        let (mut transaction, mut changed) = (self.begin_write().await?, 0);
+        for id in ids {
+            changed += sql!(text, *id).run(&mut transaction).await?;
+        }
+        transaction.commit().await.map(|()| changed)
     }
 }
 
-fn statement(row: SqliteRow) -> sqlx::Result<(i64, Statement)> {
+fn statement(row: &Row) -> sqlx::Result<(i64, Statement)> {
     let statement = Statement {
-        table: json(&row, "table_parts")?,
-        kind: variant(&row, "kind")?,
-        priority: row.try_get("priority")?,
-        requested_by: row.try_get("requested_by")?,
-        operation_id: row.try_get("operation_id")?,
-        queued_at: time(row.try_get("queued_at")?)?,
-        is_committing: row.try_get("is_committing")?,
+        table: row.json("table_parts")?,
+        kind: row.variant("kind")?,
+        priority: row.count("priority")?,
+        requested_by: row.get("requested_by")?,
+        operation_id: row.get("operation_id")?,
+        queued_at: row.time("queued_at")?,
+        is_committing: row.get("is_committing")?,
     };
-    Ok((row.try_get("id")?, statement))
+    Ok((row.get("id")?, statement))
 }

@@ -3,6 +3,8 @@
 mod key_set;
 mod signatures;
 
+use std::sync::Arc;
+
 use chrono::{DateTime, Utc};
 use jsonwebtoken::Validation;
 use ring::digest::{SHA256, digest};
@@ -35,13 +37,25 @@ pub struct Membership {
 
 pub(crate) struct Oidc {
     settings: OidcSettings,
-    keys: KeySet,
+    keys: Arc<KeySet>,
 }
 
 impl Oidc {
-    pub fn new(settings: OidcSettings) -> Self {
+    /// It keeps the `earlier` one's keys, if they are the same provider's.
+    pub fn new(settings: OidcSettings, earlier: Option<&Self>) -> Self {
         signatures::install();
-        Self { keys: KeySet::new(&settings), settings }
+        let is_same =
+            |it: &&Self| (&it.settings.issuer, &it.settings.jwks_url) == (&settings.issuer, &settings.jwks_url);
+        let keys = earlier.filter(is_same).map_or_else(|| KeySet::new(&settings).into(), |it| it.keys.clone());
+        Self { keys, settings }
+    }
+
+    /// What a token that was verified under other settings gives under these.
+    pub fn renew(&self, earlier: &Principal) -> Option<Principal> {
+        let claims = earlier.claims.clone().filter(|claims| claims["iss"] == self.settings.issuer)?;
+        let audiences = claims["aud"].as_array().map_or(std::slice::from_ref(&claims["aud"]), Vec::as_slice);
+        audiences.iter().find(|audience| **audience == self.settings.audience)?;
+        self.principal(&claims, earlier.method.clone()).ok().filter(|principal| principal.user == earlier.user)
     }
 
     /// The error holds nothing of the token.
@@ -60,10 +74,10 @@ impl Oidc {
             let decoded = jsonwebtoken::decode::<Value>(token, &key, &validation);
             outcome = outcome.or(decoded.map_err(|error| format!("a token failed its check: {}", fault(error.kind()))));
         }
-        self.principal(&outcome?.claims, token)
+        self.principal(&outcome?.claims, Method::Token(digest(&SHA256, token.as_bytes()).as_ref().into()))
     }
 
-    fn principal(&self, claims: &Value, token: &str) -> Result<Principal, String> {
+    fn principal(&self, claims: &Value, method: Method) -> Result<Principal, String> {
         let OidcSettings { user_claim, groups_claim, attributes, members, .. } = &self.settings;
         let user = claim(claims, user_claim).as_str().filter(|user| !user.is_empty() && !user.contains('\0'));
         let user = user.ok_or_else(|| format!("a token has no \"{user_claim}\""))?;
@@ -87,8 +101,11 @@ impl Oidc {
         }
         let expires_at = claims["exp"].as_f64().and_then(|seconds| DateTime::from_timestamp(seconds as i64, 0));
         let expires_at = expires_at.filter(|at| *at > Utc::now()).ok_or("a token has expired")?;
-        let method = Method::Token(digest(&SHA256, token.as_bytes()).as_ref().into());
-        Ok(Principal { expires_at: Some(expires_at), ..Principal::new(user, method, standing) })
+        Ok(Principal {
+            expires_at: Some(expires_at),
+            claims: Some(claims.clone()),
+            ..Principal::new(user, method, standing)
+        })
     }
 }
 

@@ -17,7 +17,7 @@ use crate::render::{Dialect, Sql};
 pub(crate) use scan::relations;
 
 /// Has no `Debug`, since it holds secrets.
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub struct Endpoint {
     pub url: Url,
     pub user: String,

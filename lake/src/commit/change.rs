@@ -1,6 +1,6 @@
 //! What a statement, a transaction or a compaction does to one table, as a plain value.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use iceberg::spec::{DataContentType, DataFile};
@@ -26,6 +26,8 @@ pub struct Change {
     superseded: Vec<String>,
     /// For the snapshot's summary.
     pub(super) notes: Vec<(String, String)>,
+    /// Of the table, set in the same commit.
+    pub(super) properties: HashMap<String, String>,
     pub(super) ends: Option<Ending>,
     /// Whether its files were another snapshot's first, and so are never its to delete.
     pub(crate) borrows_files: bool,
@@ -100,7 +102,7 @@ impl Change {
     }
 
     pub(crate) fn edit(base: &Arc<Table>, Edited { added, removed, changed }: Edited, is_serializable: bool) -> Self {
-        let (reads, superseded, notes, ends, borrows_files, is_verified) = Default::default();
+        let (reads, superseded, notes, properties, ends, borrows_files, is_verified) = Default::default();
         let (base, kind) = (base.clone(), Kind::Edit);
         Self {
             base,
@@ -112,6 +114,7 @@ impl Change {
             is_serializable,
             superseded,
             notes,
+            properties,
             ends,
             borrows_files,
             is_verified,
@@ -121,6 +124,10 @@ impl Change {
     pub(crate) fn noting(mut self, key: &str, value: String) -> Self {
         self.notes.push((key.into(), value));
         self
+    }
+
+    pub fn setting(self, properties: HashMap<String, String>) -> Self {
+        Self { properties, ..self }
     }
 
     pub(crate) fn ending(self, ending: Ending) -> Self {
@@ -167,6 +174,7 @@ impl Change {
         self.superseded.extend(next.superseded);
         self.added.extend(next.added);
         self.reads.extend(next.reads);
+        self.properties.extend(next.properties);
 
         let is_of_base = |file: &Arc<LiveFile>| !own.contains(file.location());
         self.removed.extend(next.removed.into_iter().filter(is_of_base));

@@ -75,8 +75,9 @@ pub enum Conflict {
 impl Lake {
     /// Applies all of `changes`, one per table, or none. Not safe to cancel: the caller would lose the outcome.
     pub async fn commit(&self, changes: &[Change]) -> Commit {
-        let is_needed =
-            |change: &&Change| !change.is_empty() || change.ends.is_some() || change.base.metadata_location.is_none();
+        let is_needed = |it: &&Change| {
+            !it.is_empty() || !it.properties.is_empty() || it.ends.is_some() || it.base.metadata_location.is_none()
+        };
         let needed: Vec<_> = changes.iter().filter(is_needed).collect();
         let commit = match needed.first() {
             None => Commit::Applied(Vec::new()),
@@ -90,7 +91,7 @@ impl Lake {
                 change.discard_superseded().await;
             }
         }
-        commit
+        commit.counted()
     }
 
     async fn commit_in_turn(&self, changes: &[&Change], first: &Table) -> Commit {
@@ -207,5 +208,17 @@ impl Conflict {
             | Self::Contended => true,
             Self::SeveralCatalogs | Self::RowsChanged { .. } | Self::RowsBack { .. } | Self::Failed(_) => false,
         }
+    }
+}
+
+impl Commit {
+    fn counted(self) -> Self {
+        let outcome = match self {
+            Self::Applied(_) => "applied",
+            Self::Rejected(_) => "rejected",
+            Self::Unknown(_) => "unknown",
+        };
+        metrics::counter!("icepilot_commits_total", "outcome" => outcome).increment(1);
+        self
     }
 }

@@ -40,7 +40,7 @@ impl<'a> Draft<'a> {
     }
 
     pub fn has_effect(&self) -> bool {
-        self.is_creation() || !self.delta.is_empty() || self.change.ends.is_some()
+        self.is_creation() || !self.delta.is_empty() || self.change.ends.is_some() || !self.change.properties.is_empty()
     }
 
     /// Whether `latest` shows that this draft was applied.
@@ -48,7 +48,10 @@ impl<'a> Draft<'a> {
         match (self.snapshot_id(), &self.change.ends) {
             (Some(id), _) => latest.metadata.snapshot_by_id(id).is_some(),
             (None, Some(ending)) => !latest.has_ref(&ending.branch),
-            (None, None) => latest.metadata.uuid() == self.current.metadata.uuid(),
+            (None, None) => {
+                latest.metadata.uuid() == self.current.metadata.uuid()
+                    && self.change.properties.iter().all(|(key, value)| latest.property(key) == Some(value))
+            }
         }
     }
 
@@ -68,6 +71,9 @@ impl<'a> Draft<'a> {
             requirements.extend(order.requirements);
             updates.extend(order.updates);
             updates.extend([TableUpdate::AddSnapshot { snapshot }, self.current.advance_to(self.snapshot_id)]);
+        }
+        if !self.change.properties.is_empty() {
+            updates.push(TableUpdate::SetProperties { updates: self.change.properties.clone() });
         }
         if let Some(ending) = &self.change.ends {
             requirements.push(self.current.unmoved(&ending.branch));

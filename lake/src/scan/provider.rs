@@ -11,6 +11,7 @@ use datafusion::common::{ColumnStatistics, ScalarValue, Statistics};
 use datafusion::datasource::physical_plan::{FileScanConfigBuilder, ParquetSource};
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::error::Result;
+use datafusion::execution::SendableRecordBatchStream;
 use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
@@ -92,6 +93,13 @@ impl Scan {
         bytes_read: Arc<BytesRead>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         self.leaf(projection, limit, partitions, bytes_read, None)
+    }
+
+    /// As one stream from storage, the newest file first.
+    pub fn newest_first(mut self, projection: Option<Vec<usize>>) -> Result<SendableRecordBatchStream> {
+        self.files.reverse();
+        self.kept.reverse();
+        self.execution_plan(projection, None, 1, Arc::default())?.execute(0, Arc::default())
     }
 
     fn leaf(

@@ -35,7 +35,7 @@ use location::{Bucket, Cloud};
 pub use location::{check_location, is_s3, local_path};
 pub use place::{Place, StoredFile};
 pub(crate) use properties::Properties;
-pub use properties::{Kind as PropertyKind, storage_property};
+pub use properties::{Kind as PropertyKind, STORAGE_PROPERTIES, storage_property};
 pub use s3::S3Settings;
 
 /// Picks an object store by a location's scheme and bucket. Nothing is contacted until a file is asked for.

@@ -14,36 +14,43 @@ pub enum Kind {
     Url,
 }
 
+pub const STORAGE_PROPERTIES: [(Kind, &[&str]); 3] = [
+    (Kind::Url, &["s3.endpoint", "gcs.service.host", "adls.endpoint"]),
+    (Kind::Flag, &["s3.path-style-access", "s3.force-virtual-addressing", "s3.anonymous", "gcs.no-auth"]),
+    (
+        Kind::Text,
+        &[
+            "s3.region",
+            "s3.access-key-id",
+            "s3.secret-access-key",
+            "s3.session-token",
+            "s3.profile-name",
+            "s3.sse.type",
+            "s3.sse.key",
+            "client.region",
+            "client.access-key-id",
+            "client.secret-access-key",
+            "client.session-token",
+            "client.profile-name",
+            "gcs.oauth2.token",
+            "gcs.credentials-path",
+            "adls.account-name",
+            "adls.account-key",
+            "adls.auth.shared-key.account.name",
+            "adls.auth.shared-key.account.key",
+            "adls.sas-token",
+            "adls.token",
+            "adls.tenant-id",
+            "adls.client-id",
+            "adls.client-secret",
+        ],
+    ),
+];
+
 /// `None` for a name that storage doesn't read.
 pub fn storage_property(key: &str) -> Option<Kind> {
-    match key {
-        "s3.endpoint" | "gcs.service.host" | "adls.endpoint" => Some(Kind::Url),
-        "s3.path-style-access" | "s3.force-virtual-addressing" | "s3.anonymous" | "gcs.no-auth" => Some(Kind::Flag),
-        "s3.region"
-        | "s3.access-key-id"
-        | "s3.secret-access-key"
-        | "s3.session-token"
-        | "s3.profile-name"
-        | "s3.sse.type"
-        | "s3.sse.key"
-        | "client.region"
-        | "client.access-key-id"
-        | "client.secret-access-key"
-        | "client.session-token"
-        | "client.profile-name"
-        | "gcs.oauth2.token"
-        | "gcs.credentials-path"
-        | "adls.account-name"
-        | "adls.account-key"
-        | "adls.auth.shared-key.account.name"
-        | "adls.auth.shared-key.account.key"
-        | "adls.sas-token"
-        | "adls.token"
-        | "adls.tenant-id"
-        | "adls.client-id"
-        | "adls.client-secret" => Some(Kind::Text),
-        _ => key.starts_with("adls.sas-token.").then_some(Kind::Text),
-    }
+    let known = STORAGE_PROPERTIES.iter().find(|(_, names)| names.contains(&key));
+    known.map(|(kind, _)| *kind).or(key.starts_with("adls.sas-token.").then_some(Kind::Text))
 }
 
 /// Any value may be a secret, so messages name only keys.

@@ -25,7 +25,7 @@ use crate::scan::{Inventory, NameMapping};
 use crate::{Column, Feature, LakeError, MetadataColumn, Outline, Storage, TableName, Version, Writing, schema};
 pub(crate) use caches::{Caches, Positions, SchemaKey};
 pub use file::{LiveFile, Partition};
-pub use hold::Hold;
+pub use hold::{Elsewhere, Held, Hold};
 pub use order::{Chooser, Order, SortKey};
 pub use pinned::Pinned;
 pub use travel::AsOf;
@@ -111,6 +111,11 @@ impl Table {
     pub(crate) fn with_files(&self, files: Vec<Arc<LiveFile>>) -> Self {
         let (inventory, deletes) = index(&self.metadata, files.iter());
         Self { inventory, deletes, is_preview: true, with_metadata_columns: OnceLock::new(), ..self.clone() }
+    }
+
+    /// Every row that some of its data files store, deleted or not.
+    pub fn stored_in(&self, files: Vec<Arc<LiveFile>>) -> Arc<Self> {
+        Arc::new(self.with_files(files))
     }
 
     /// Another snapshot's rows, in this version's columns.

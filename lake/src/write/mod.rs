@@ -51,7 +51,7 @@ pub enum Edit {
 }
 
 impl Edit {
-    pub(crate) fn rows(&self) -> usize {
+    pub fn rows(&self) -> usize {
         match self {
             Self::Insert { rows, .. } => rows.num_rows(),
             Self::Delete { positions, .. } => positions.len(),

@@ -34,7 +34,7 @@ impl Workload {
     }
 
     /// Those that sorting could help to skip by, heaviest first.
-    pub(crate) fn columns<'t>(&self, table: &'t Table) -> Vec<&'t Column> {
+    pub fn columns<'t>(&self, table: &'t Table) -> Vec<&'t Column> {
         let weight = |column: &Column| {
             let uses = self.weighed().flat_map(|(read, weight)| read.filters.iter().map(move |it| (it, weight)));
             let own = uses.filter(|(filter, _)| filter.field_id == column.field_id);
@@ -46,7 +46,7 @@ impl Workload {
         ranked.into_iter().map(|(column, _)| column).collect()
     }
 
-    pub(crate) fn filters_on(&self, column: &Column) -> usize {
+    pub fn filters_on(&self, column: &Column) -> usize {
         self.reads.iter().filter(|read| filtered_fields(read).any(|id| id == column.field_id)).count()
     }
 

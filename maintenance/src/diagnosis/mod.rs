@@ -5,6 +5,8 @@ mod findings;
 
 use icepilot_lake::{Column, Health, Sizing, Table};
 use icepilot_store::Operation;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 pub use examiner::{Examiner, Round};
 pub(crate) use findings::{CRITICAL_FILES, EXCESS_MANIFESTS};
@@ -19,7 +21,7 @@ pub struct Diagnosis {
     pub insights: Vec<Insight>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Insight {
     pub dimension: Dimension,
     pub severity: Severity,
@@ -31,7 +33,10 @@ pub struct Insight {
     pub action: String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr, strum::Display)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, strum::IntoStaticStr, strum::Display,
+)]
+#[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum Dimension {
     Files,
@@ -44,7 +49,21 @@ pub enum Dimension {
     Maintenance,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::IntoStaticStr, strum::Display)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+    strum::IntoStaticStr,
+    strum::Display,
+)]
+#[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum Severity {
     Low,
@@ -53,7 +72,10 @@ pub enum Severity {
     Critical,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr, strum::Display)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, strum::IntoStaticStr, strum::Display,
+)]
+#[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum Status {
     Healthy,

@@ -70,7 +70,7 @@ impl Healer {
             ..ApprovalRequest::default()
         };
         let (subject, times) =
-            (format!("{REQUESTER} {kind} {}", table.uuid()), (now, now + self.runner.setup.approval_time));
+            (format!("{REQUESTER} {kind} {}", table.uuid()), (now, now + (self.runner.setup.approval_time)()));
         let Some(approval) = store.claim_approval(subject.as_bytes(), None, &request, times).await? else {
             return Ok(Consent::AskAgainIn(CROWDED_PAUSE));
         };

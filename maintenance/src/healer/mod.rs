@@ -106,7 +106,9 @@ impl Healer {
         };
         let keep_recovering = async {
             loop {
-                if let Err(error) = self.recover().await {
+                if !self.runner.store.is_down()
+                    && let Err(error) = self.recover().await
+                {
                     tracing::warn!(%error, "could not tidy up after unfinished operations");
                 }
                 tokio::time::sleep(RECOVER_EVERY).await;
@@ -124,7 +126,7 @@ impl Healer {
     /// Suggests or enqueues what one table needs, as far as its policy allows. Safe to cancel.
     pub async fn check(&self, name: &TableName) -> Result<(), MaintenanceError> {
         let policy = self.runner.policy(name);
-        if (policy.layout, policy.retention) == (Autonomy::Observe, Autonomy::Observe) {
+        if (policy.layout, policy.retention) == (Autonomy::Observe, Autonomy::Observe) || !self.runner.is_ours(name) {
             return Ok(());
         }
         metrics::counter!("icepilot_table_checks_total").increment(1);

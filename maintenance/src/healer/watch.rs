@@ -22,6 +22,9 @@ const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
 pub(crate) trait Checker: Sync {
     /// Must be safe to cancel.
     async fn check_table(&self, name: &TableName) -> Result<(), MaintenanceError>;
+
+    /// For a table that is gone.
+    fn forget(&self, _: &TableName) {}
 }
 
 pub(super) struct Watcher<'a> {
@@ -104,7 +107,8 @@ impl<'a> Watcher<'a> {
         match listing {
             Ok(names) => {
                 let names = BTreeSet::from_iter(names);
-                self.schedules.retain(|name, _| names.contains(name));
+                let gone = self.schedules.extract_if(.., |name, _| !names.contains(name));
+                gone.for_each(|(name, _)| self.checker.forget(&name));
                 for name in names {
                     self.schedules.entry(name).or_insert(Schedule::first_seen(Instant::now()));
                 }

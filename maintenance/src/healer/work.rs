@@ -64,9 +64,11 @@ impl Healer {
     pub(super) async fn keep_working(&self, catalog: &str, shutdown: &CancellationToken) {
         let mut enqueued = self.enqueued.subscribe();
         while !shutdown.is_cancelled() {
-            match self.work(|intent| intent.wish.table[0] == catalog, shutdown).await {
+            let is_ours = |intent: &Intent| intent.wish.table[0] == catalog && self.runner.is_ours(&table_of(intent));
+            match self.work(is_ours, shutdown).await {
                 Ok(true) => continue,
                 Ok(false) => {}
+                Err(_) if self.runner.store.is_down() => {}
                 Err(error) => tracing::warn!(%error, "could not use the queue of maintenance"),
             }
             shutdown.run_until_cancelled(tokio::time::timeout(LOOK_EVERY, enqueued.changed())).await;

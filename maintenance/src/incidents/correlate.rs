@@ -46,6 +46,7 @@ impl Sentinel {
         let _alone = self.raising.lock().await;
         let Some(news) = story.findings.last() else { return Ok(Raised::Done) };
         loop {
+            let last_id = self.store().last_incident_id().await?;
             let mut candidates = if news.table.is_none() { self.store().open_incidents().await? } else { Vec::new() };
             for table in story.tables().iter().map(|parts| parts.join(".")).chain(kin.upstream.iter().cloned()) {
                 candidates.extend(self.store().incidents_on(&table).await?);
@@ -54,7 +55,12 @@ impl Sentinel {
             let repeated =
                 candidates.iter().position(|it| covers(it) && it.story.findings.iter().any(|old| repeats(news, old)));
             let found = repeated.or_else(|| candidates.iter().position(|it| explains(it, &story, &kin)));
-            let Some(mut incident) = found.map(|at| candidates.swap_remove(at)) else { return self.open(story).await };
+            let Some(mut incident) = found.map(|at| candidates.swap_remove(at)) else {
+                if self.open(story.clone(), last_id).await? {
+                    return Ok(Raised::Done);
+                }
+                continue;
+            };
             let step = match incident.status {
                 IncidentStatus::Verifying
                     if repeated.is_some() && matches!(news.symptom, Symptom::JobFailed { .. }) =>
@@ -72,7 +78,8 @@ impl Sentinel {
         }
     }
 
-    async fn open(&self, mut story: Story) -> Result<Raised> {
+    /// Says whether `last_id` was still the last.
+    async fn open(&self, mut story: Story, last_id: i64) -> Result<bool> {
         story.blast_radius = self.blast_radius(&story).await?;
         let subject = story.findings.first().and_then(|first| match &first.symptom {
             Symptom::EngineFailing { engine } => Some(engine.clone()),
@@ -84,8 +91,8 @@ impl Sentinel {
         let found = story.findings.iter().map(|finding| finding.detail.as_str()).collect::<BTreeSet<_>>();
         let detail = format!("{}. Cause: {}", Vec::from_iter(found).join("; "), story.cause_name());
         let detail = story.evidence.iter().fold(detail, |detail, evidence| format!("{detail}; {evidence}"));
-        self.advance(&mut Incident::new(subject.unwrap_or_default(), story), status, detail).await?;
-        Ok(Raised::Done)
+        let mut incident = Incident::new(subject.unwrap_or_default(), story).unless_any_after(last_id);
+        self.record(&mut incident, Step::new(status, detail)).await
     }
 
     /// All that is made from its tables, or where only some columns have changed, from those.
@@ -123,6 +130,7 @@ fn is_within(path: &str, column: &str) -> bool {
 fn repeats(new: &Finding, old: &Finding) -> bool {
     match (&new.symptom, &old.symptom) {
         (Symptom::JobFailed { .. } | Symptom::EngineFailing { .. }, _) => new.symptom == old.symptom,
+        (Symptom::Drift { .. } | Symptom::Quarantine { .. }, _) => new.table == old.table && new.symptom == old.symptom,
         (Symptom::Freshness { .. } | Symptom::Degraded | Symptom::Latency { .. }, _) => {
             new.table == old.table && discriminant(&new.symptom) == discriminant(&old.symptom)
         }

@@ -41,6 +41,7 @@ impl Sentinel {
             Fix::Widen(all) => self.widen(all).await,
             Fix::RouteAround => Ok("queries go to the other engines while its circuit is open".into()),
             Fix::Rerun => self.rerun(incident, targets.first(), stop).await,
+            Fix::Patch(patch) => self.promote(incident, patch.id).await,
         };
         match outcome {
             Err(MaintenanceError::Interrupted) if stop.is_cancelled() => Ok(()),
@@ -57,6 +58,9 @@ impl Sentinel {
     }
 
     pub(super) async fn undo(&self, incident: &mut Incident, stop: &CancellationToken) -> Result<()> {
+        if let Some(id) = incident.story.patch_id() {
+            return stop.run_until_cancelled(self.take_back(incident, id)).await.unwrap_or(Ok(()));
+        }
         for table in incident.story.targets() {
             match self.revert(incident, &(&table).into(), None, stop).await {
                 Ok(true) => {}
@@ -71,6 +75,24 @@ impl Sentinel {
         // Whoever asks for the commits back has found them good.
         let status = if incident.story.ordered_by.take().is_some() { Dismissed } else { Escalated };
         self.advance(incident, status, "the rollback is undone, and the commits are back").await
+    }
+
+    async fn promote(&self, incident: &mut Incident, id: i64) -> Result<String> {
+        let until = self.intake.promote(id).await.map_err(MaintenanceError::Unsafe)?;
+        incident.story.undo_until = Some(until);
+        Ok(format!(
+            "patch {id} is in force, and the quarantine is being replayed; it can be undone until {}",
+            until.format("%F %T UTC")
+        ))
+    }
+
+    /// The records wait again, for another patch or for their sender.
+    async fn take_back(&self, incident: &mut Incident, id: i64) -> Result<()> {
+        let rows = self.intake.take_back(id).await.map_err(MaintenanceError::Unsafe)?;
+        let story = &mut incident.story;
+        (story.fix, story.fixed_at, story.undo_until, story.approval_id) = (None, None, None, None);
+        (story.proposed_by, story.ordered_by) = (None, None);
+        self.advance(incident, Escalated, format!("patch {id} is undone, and {rows} rows are back in quarantine")).await
     }
 
     async fn maintain(&self, tables: &[TableName], ordered_by: Option<&str>) -> Result<String> {

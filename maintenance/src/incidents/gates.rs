@@ -18,6 +18,7 @@ pub(super) enum Gate {
     BlastRadius { reached: usize, limit: usize },
     Sensitive(TableName),
     MayBeMeant,
+    Doubt(String),
     HalfDone,
     Recurring(TableName),
     Breaker(Caution),
@@ -28,6 +29,12 @@ impl Sentinel {
     pub(super) fn autonomy(&self, story: &Story) -> Autonomy {
         let level = |policy: Policy| match (&story.fix, story.findings.first().map(|first| &first.symptom)) {
             (Some(Fix::Maintain), _) | (None, Some(Symptom::Degraded | Symptom::Latency { .. })) => policy.layout,
+            (Some(Fix::Patch(patch)), Some(Symptom::Drift { contract, .. })) => {
+                policy.ingest.min(self.intake.allowance(contract, &patch.causes))
+            }
+            (_, Some(Symptom::Drift { contract, .. } | Symptom::Quarantine { contract })) => {
+                policy.ingest.min(self.intake.allowance(contract, story.cause.as_slice()))
+            }
             (Some(Fix::Widen(_)), _) | (None, Some(Symptom::SchemaChange { .. } | Symptom::PartitionChange)) => {
                 policy.schema
             }
@@ -41,7 +48,8 @@ impl Sentinel {
     /// Maintenance and routing change no row that anybody reads, and pass them all.
     pub(super) async fn gates(&self, incident: &Incident) -> Result<Vec<Gate>> {
         let (story, mut gates) = (&incident.story, Vec::new());
-        match story.fix {
+        match &story.fix {
+            Some(Fix::Patch(patch)) => gates.extend(patch.doubts.iter().cloned().map(Gate::Doubt)),
             None | Some(Fix::Maintain | Fix::RouteAround) => return Ok(gates),
             Some(Fix::Widen(_)) => gates.push(Gate::Irreversible),
             Some(Fix::Rollback)
@@ -78,13 +86,13 @@ impl Sentinel {
                 .sum();
             gates.extend((fixes >= RECURRENCE.0).then_some(Gate::Recurring(name)));
         }
-        gates.extend(self.is_breaker_open().await?.then_some(Gate::Breaker(self.caution)));
+        gates.extend(self.is_breaker_open().await?.then_some(Gate::Breaker(self.host.caution())));
         Ok(gates)
     }
 
     /// The tables of one incident count once, as they have one known cause.
     async fn is_breaker_open(&self) -> Result<bool> {
-        let recent = self.store().incidents_since(Utc::now() - self.caution.window).await?;
+        let recent = self.store().incidents_since(Utc::now() - self.host.caution().window).await?;
         let is_breakage = |it: &&Incident| {
             !matches!(it.status, IncidentStatus::Noted | IncidentStatus::Dismissed)
                 && it.story.findings.first().is_some_and(|first| {
@@ -92,7 +100,7 @@ impl Sentinel {
                 })
         };
         Ok(recent.iter().filter(is_breakage).map(|it| &it.subject).collect::<BTreeSet<_>>().len()
-            >= self.caution.tables)
+            >= self.host.caution().tables)
     }
 }
 
@@ -110,6 +118,7 @@ impl fmt::Display for Gate {
             }
             Self::Sensitive(table) => write!(f, "{table} holds sensitive data"),
             Self::MayBeMeant => f.write_str("the commit may have been meant"),
+            Self::Doubt(doubt) => f.write_str(doubt),
             Self::HalfDone => f.write_str("the failed run may have committed rows, which a rerun would add again"),
             Self::Recurring(table) => write!(f, "{table} has had {} such fixes within an hour", RECURRENCE.0),
             Self::Breaker(Caution { tables, window }) => {

@@ -4,6 +4,7 @@
 //! takes each open incident one step further: past the `gates`, to its `fix`, and to `verify`.
 
 mod abandoned;
+mod census;
 mod correlate;
 mod detect;
 mod fix;
@@ -27,9 +28,9 @@ use tokio_util::sync::CancellationToken;
 
 use crate::healer::Checker;
 use crate::runner::Runner;
-use crate::{Examiner, MaintenanceError, Procedures};
+use crate::{Examiner, MaintenanceError, Procedures, Status};
 use detect::Latencies;
-pub use host::{EngineState, Host, Rerun, Verdict};
+pub use host::{EngineState, Host, Intake, Rerun, Verdict};
 
 type Result<T> = std::result::Result<T, MaintenanceError>;
 
@@ -47,8 +48,9 @@ pub struct Caution {
 pub struct Sentinel {
     runner: Arc<Runner>,
     host: Arc<dyn Host>,
-    caution: Caution,
+    intake: Arc<dyn Intake>,
     examiner: Examiner,
+    census: census::Census,
     /// By the table's UUID.
     tallies: Cache<(String, Span), Option<Arc<Tally>>>,
     latencies: Mutex<Latencies>,
@@ -66,13 +68,14 @@ pub struct Sentinel {
 
 impl Sentinel {
     /// It works with what `procedures` has.
-    pub fn new(procedures: Procedures, host: Arc<dyn Host>, caution: Caution) -> Self {
+    pub fn new(procedures: Procedures, host: Arc<dyn Host>, intake: Arc<dyn Intake>) -> Self {
         let (examiner, latencies, outages, raising, deferred, kept_failures, branches_seen_at) = Default::default();
         let (runner, tallies) = (procedures.runner, Cache::new(CACHED_TALLIES));
         Self {
             runner,
             host,
-            caution,
+            intake,
+            census: Default::default(),
             examiner,
             tallies,
             latencies,
@@ -84,12 +87,20 @@ impl Sentinel {
         }
     }
 
+    /// For what the gate has found.
+    pub async fn report(&self, story: Story) -> Result<()> {
+        self.raise(story, correlate::Kin::default()).await.map(drop)
+    }
+
     /// All but the checks of tables. Returns soon after `shutdown` is cancelled, and is not safe to drop.
     pub(crate) async fn run(self: Arc<Self>, shutdown: CancellationToken) {
         let watch_telemetry = async {
             let mut tidied_at = Instant::now();
             loop {
                 tokio::time::sleep(2 * LOOK_EVERY).await;
+                if !self.host.leads() {
+                    continue;
+                }
                 isolated("look at the engines", self.check_engines()).await;
                 isolated("look at the queries", self.check_latency()).await;
                 if tidied_at.elapsed() > TIDY_EVERY {
@@ -101,7 +112,9 @@ impl Sentinel {
         let respond = async {
             let mut desk = respond::Desk::default();
             while !shutdown.is_cancelled() {
-                isolated("read the incidents", self.respond(&mut desk, &shutdown)).await;
+                if !self.store().is_down() {
+                    isolated("read the incidents", self.respond(&mut desk, &shutdown)).await;
+                }
                 let failures = std::mem::take(&mut *self.kept_failures.lock());
                 for (story, kin) in failures {
                     isolated("open an incident for a failed job", self.raise_or_keep(story, kin)).await;
@@ -163,13 +176,25 @@ impl Sentinel {
 #[async_trait]
 impl Checker for Sentinel {
     async fn check_table(&self, name: &TableName) -> Result<()> {
+        if !self.host.leads() {
+            self.forget(name);
+            return Ok(());
+        }
         let table = match self.runner.lake.table(name).await {
             Err(LakeError::NoSuchTable(_)) => return Ok(()),
-            loaded => loaded?,
+            loaded => loaded.inspect_err(|_| self.census.note(name, Some(Status::Critical)))?,
         };
+        // A quarantine is meant to be silent, and to be emptied.
+        if table.outline().raw_of.is_some() {
+            return self.check_health(&table).await;
+        }
         let history = self.check_history(&table, true).await;
         let others = [self.check_freshness(&table).await, self.check_health(&table).await];
         others.into_iter().fold(history.and(self.drop_abandoned_branches(&table).await), Result::and)
+    }
+
+    fn forget(&self, name: &TableName) {
+        self.census.note(name, None);
     }
 }
 

@@ -34,7 +34,7 @@ impl Sentinel {
         self.publish(&open.iter().filter(is_in_hand).collect::<Vec<_>>(), open.len());
         desk.seen.retain(|id, _| open.iter().any(|it| it.id == *id));
         desk.holds.retain(|id, _| open.iter().filter(is_in_hand).any(|it| it.id == *id));
-        for mut incident in open.into_iter().take_while(|_| !stop.is_cancelled()) {
+        for mut incident in open.into_iter().take_while(|_| !stop.is_cancelled() && self.host.leads()) {
             if desk.seen.get(&incident.id).is_some_and(|(seen, due)| *seen == incident && Instant::now() < *due) {
                 continue;
             }
@@ -51,7 +51,8 @@ impl Sentinel {
     }
 
     fn publish(&self, in_hand: &[&Incident], open: usize) {
-        let changes_rows = |it: &&&Incident| matches!(it.story.fix, Some(Fix::Rollback | Fix::Rerun | Fix::Widen(_)));
+        let changes_rows =
+            |it: &&&Incident| matches!(it.story.fix, Some(Fix::Rollback | Fix::Rerun | Fix::Widen(_) | Fix::Patch(_)));
         let tables = |it: &&Incident| Vec::from_iter(it.story.tables().iter().map(|parts| (parts.into(), it.id)));
         self.host.set_under_repair(in_hand.iter().filter(changes_rows).flat_map(tables).collect());
         metrics::gauge!("icepilot_incidents_open").set(open as f64);
@@ -132,7 +133,7 @@ impl Sentinel {
         };
         let commits = story.findings.iter().filter(|it| it.commit.is_some() && *fix == Fix::Rollback).count();
         let subject = format!("{REQUESTER} {} {fix:?} {commits} {requester} {}", incident.id, request.tables.join(" "));
-        let (only, times) = (asked.as_ref().map(|it| it.id), (now, now + self.runner.setup.approval_time));
+        let (only, times) = (asked.as_ref().map(|it| it.id), (now, now + (self.runner.setup.approval_time)()));
         let claimed = self.store().claim_approval(subject.as_bytes(), only, &request, times).await?;
         let Some(approval) = claimed.or(asked) else {
             return self.advance(incident, Escalated, "too many approvals are waiting to ask for another").await;

@@ -8,7 +8,7 @@ use icepilot_store::IncidentStatus::{Escalated, Undoing, Verifying};
 use icepilot_store::{Cause, Finding, Fix, Incident, Story, Symptom};
 
 use super::{Result, Sentinel, Verdict, in_words, span_of};
-use crate::{Policy, planner};
+use crate::{MaintenanceError, Policy, planner};
 
 /// The newest so many are looked at.
 const LATER_COMMITS: usize = 20;
@@ -146,6 +146,9 @@ impl Sentinel {
                 .iter()
                 .filter(|it| it.name == *engine)
                 .all(|it| !it.is_down || (incident.status == Verifying && it.sole_groups.is_empty())),
+            (symptom @ (Symptom::Drift { .. } | Symptom::Quarantine { .. }), _) => {
+                self.intake.has_cleared(symptom).await.map_err(MaintenanceError::Unsafe)?
+            }
             (_, None) => false,
             // An upstream table that was only silent has no check to pass.
             (Symptom::Freshness { .. }, Some(table))

@@ -73,14 +73,12 @@ pub struct Answer {
 type Notices = parking_lot::Mutex<Vec<String>>;
 
 impl Procedures {
-    /// A server's frees the leases of the server before it, and notes its statements as abandoned.
+    /// A server's frees the leases that it held before its restart, and abandons its statements of then.
     pub async fn open(lake: Arc<Lake>, store: Store, setup: Setup) -> Result<Self, StoreError> {
-        let mut abandoned = Vec::new();
-        if setup.holder == Holder::Server {
-            store.release_leases_of(Holder::Server).await?;
-            abandoned.extend(store.statements().await?.into_iter().map(|(id, _)| id));
+        if setup.holder != Holder::command() {
+            store.retire(&setup.holder, None).await?;
         }
-        let runner = Runner { lake, store, setup, surveyor: Surveyor::default(), editing: Turns::default(), abandoned };
+        let runner = Runner { lake, store, setup, surveyor: Surveyor::default(), editing: Turns::default() };
         Ok(Self { runner: Arc::new(runner), rewriting: Arc::default() })
     }
 

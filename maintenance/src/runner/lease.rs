@@ -49,7 +49,7 @@ pub(crate) fn partitions_of(files: &[Arc<LiveFile>]) -> Scopes {
 
 impl Lease {
     /// It covers nothing yet.
-    pub fn new(store: &Store, table: &TableName, operation_id: &str, holder: Holder, control: &Control) -> Self {
+    pub fn new(store: &Store, table: &TableName, operation_id: &str, holder: &Holder, control: &Control) -> Self {
         let (renewing, id, control) = (store.clone(), operation_id.to_owned(), control.clone());
         let renewal = tokio::spawn(async move {
             loop {
@@ -64,7 +64,7 @@ impl Lease {
             store,
             table_name,
             operation_id,
-            holder,
+            holder: holder.clone(),
             scopes: Scopes::new(),
             _renewal: AbortOnDropHandle::new(renewal),
         }
@@ -78,7 +78,7 @@ impl Lease {
     pub async fn extend(&mut self, scopes: Scopes) -> Result<bool, StoreError> {
         self.scopes.extend(scopes);
         let (all, now) = (Vec::from_iter(self.scopes.clone()), Utc::now());
-        self.store.take_lease((&self.table_name, &all), (&self.operation_id, self.holder), (now, now + LASTS)).await
+        self.store.take_lease((&self.table_name, &all), (&self.operation_id, &self.holder), (now, now + LASTS)).await
     }
 
     pub async fn release(self) {

@@ -32,8 +32,6 @@ pub(crate) struct Runner {
     pub surveyor: Surveyor,
     /// Held by statements that change rows.
     pub editing: Turns,
-    /// The ids of the statements that the server before this one left in the queue.
-    pub abandoned: Vec<i64>,
 }
 
 pub(crate) struct Errand<'a> {
@@ -56,6 +54,10 @@ impl Runner {
         (self.setup.policies)(table)
     }
 
+    pub fn is_ours(&self, table: &TableName) -> bool {
+        (self.setup.is_ours)(table)
+    }
+
     pub async fn latest(&self, name: &TableName) -> Result<Arc<Table>, LakeError> {
         self.lake.latest(name).await?.ok_or_else(|| LakeError::NoSuchTable(name.clone()))
     }
@@ -67,7 +69,7 @@ impl Runner {
         plan: impl Fn(Arc<Table>) -> BoxFuture<'a, Planned> + Sync,
     ) -> Result<Attempt, MaintenanceError> {
         let operation_id = uuid::Uuid::new_v4().simple().to_string();
-        let mut lease = Lease::new(&self.store, errand.table, &operation_id, self.setup.holder, &errand.control);
+        let mut lease = Lease::new(&self.store, errand.table, &operation_id, &self.setup.holder, &errand.control);
         errand.control.operation_id = Some(operation_id.clone());
         let attempt = async {
             if let Some(scope) = lease::scope_of(errand.kind)

@@ -1,10 +1,14 @@
 //! A statement's place in the queue, from before it writes a file until it has committed or given up.
 
+use std::time::Duration;
+
 use chrono::Utc;
 use icepilot_lake::{TableName, Urgency};
 use icepilot_store::{Statement, StatementKind, Store, StoreError};
 
 use crate::{MaintenanceError, Procedures};
+
+const RETRY_AFTER: Duration = Duration::from_secs(1);
 
 /// The places of a statement, or of all those of a transaction. Dropping it gives them up.
 #[derive(Default)]
@@ -14,7 +18,7 @@ pub struct Places {
 }
 
 impl Procedures {
-    /// The statement's files must have `operation_id` in their names, so that the next start can find them.
+    /// The statement's files must have `operation_id` in their names, so that a recovery can find them.
     pub async fn enqueue(
         &self,
         (table, kind): (&TableName, StatementKind),
@@ -31,9 +35,10 @@ impl Procedures {
             is_committing: false,
         };
         // As a task, which gives the place up again if nobody waits for it any more.
-        let store = self.runner.store.clone();
-        let enqueue =
-            async move { Ok(Places { ids: vec![store.enqueue_statement(&statement).await?], store: Some(store) }) };
+        let (store, holder) = (self.runner.store.clone(), self.runner.setup.holder.clone());
+        let enqueue = async move {
+            Ok(Places { ids: vec![store.enqueue_statement(&statement, &holder).await?], store: Some(store) })
+        };
         tokio::spawn(enqueue).await.map_err(|_| MaintenanceError::Interrupted)?
     }
 }
@@ -59,10 +64,10 @@ impl Places {
     }
 
     pub async fn leave(mut self) {
-        if let Some(store) = self.store.take()
-            && let Err(error) = store.end_statements(&self.ids).await
+        if let Some(store) = &self.store
+            && store.end_statements(&self.ids).await.is_ok()
         {
-            tracing::warn!(%error, "could not take a statement out of the queue, which the next start will do");
+            self.store = None;
         }
     }
 }
@@ -71,7 +76,11 @@ impl Drop for Places {
     fn drop(&mut self) {
         if let (Some(store), Ok(runtime)) = (self.store.take(), tokio::runtime::Handle::try_current()) {
             let ids = std::mem::take(&mut self.ids);
-            runtime.spawn(async move { store.end_statements(&ids).await });
+            runtime.spawn(async move {
+                while store.end_statements(&ids).await.is_err() {
+                    tokio::time::sleep(RETRY_AFTER).await;
+                }
+            });
         }
     }
 }

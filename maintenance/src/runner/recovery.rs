@@ -10,7 +10,8 @@ use crate::{Control, MaintenanceError, jobs};
 impl Runner {
     /// One whose catalog or storage is down is left for a later call.
     pub async fn recover(&self) -> Result<(), MaintenanceError> {
-        for operation in self.store.abandoned_operations(Utc::now()).await? {
+        let operations = self.store.abandoned_operations(Utc::now()).await?;
+        for operation in operations.into_iter().filter(|it| self.is_ours(&(&it.proposal.table).into())) {
             let outcome = match self.tidy_after(&operation).await {
                 Ok(outcome) => outcome,
                 Err(MaintenanceError::Lake(LakeError::Catalog { .. } | LakeError::Storage { .. })) => continue,
@@ -20,8 +21,8 @@ impl Runner {
             tracing::warn!(table = operation.table_name(), "operation {} was cut short, and is {status}", operation.id);
             self.store.finish_operation(operation.id, &outcome, Utc::now()).await?;
         }
-        let statements = if self.abandoned.is_empty() { Vec::new() } else { self.store.statements().await? };
-        for (id, statement) in statements.into_iter().filter(|(id, _)| self.abandoned.contains(id)) {
+        let statements = self.store.abandoned_statements().await?;
+        for (id, statement) in statements.into_iter().filter(|(_, it)| self.is_ours(&(&it.table).into())) {
             match self.delete_files_of(&statement).await {
                 Err(MaintenanceError::Lake(LakeError::Catalog { .. } | LakeError::Storage { .. })) => {}
                 // Whatever else stays behind is an orphan.

@@ -130,17 +130,21 @@ impl Fixture {
             policies: Arc::new(move |_: &TableName| policy),
             resources: self.resources(),
             runtime: tokio::runtime::Handle::current(),
-            holder: Holder::Server,
+            holder: Holder::only_server(),
+            is_ours: Arc::new(|_| true),
             remote: None,
             masked_fields: Arc::new(|_| Vec::new()),
             is_busy: Arc::new(|| false),
-            approval_time: Duration::from_secs(3600),
+            approval_time: Arc::new(|| Duration::from_secs(3600)),
         }
     }
 
     /// As a server would.
     pub async fn start(&self, setup: Setup) -> (Procedures, Store) {
-        let store = Store::open(&self.path("store.db"), icepilot_store::AuditKey::new(b"key")).await.unwrap();
+        let store =
+            Store::open(&icepilot_store::Location::File(self.path("store.db")), icepilot_store::AuditKey::new(b"key"))
+                .await
+                .unwrap();
         (Procedures::open(self.lake.clone(), store.clone(), setup).await.unwrap(), store)
     }
 

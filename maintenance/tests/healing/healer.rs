@@ -48,6 +48,8 @@ async fn look_up(fixture: &Fixture, store: &Store, column: &str, queries: usize)
         values: vec![(Some("2500".into()), Some("2500".into()))],
     }];
     let record = QueryRecord {
+        query_id: None,
+        routing: None,
         started_at: Utc::now(),
         user_name: "ana".into(),
         group_name: "default".into(),
@@ -73,7 +75,10 @@ async fn look_up(fixture: &Fixture, store: &Store, column: &str, queries: usize)
             filters,
         }],
     };
-    let log = QueryLog::start(store.clone());
+    let log = QueryLog::start(
+        store.clone(),
+        icepilot_store::Retention { age: Duration::from_secs(1 << 30), queries: u64::MAX },
+    );
     (0..queries).for_each(|_| log.record(record.clone()));
     log.flush().await;
     volume.rows

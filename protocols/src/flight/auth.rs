@@ -61,7 +61,7 @@ impl<B: Backend> Sessions<B> {
                 self.holder(&sha256(&token))?;
                 Pass::Session { token_digest: sha256(&token) }
             }
-            other => Pass::Login(other.log_in(logins, connection.caller).await?),
+            other => Pass::Login(other.log_in(&logins, connection.caller).await?),
         });
         connection.logged_in.store(true, Ordering::Relaxed);
         drop(connection.activity.begin());

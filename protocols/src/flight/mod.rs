@@ -56,13 +56,14 @@ pub async fn serve_flight<B: Backend>(
     backend: Arc<B>,
     shutdown: CancellationToken,
 ) -> Result<(), Error> {
-    let (limits, tls) = (listener.limits, listener.tls.as_ref().map(|tls| tls.with_alpn(b"h2")));
+    let (limits, host) = (listener.limits, backend.clone());
+    let tls = move || host.tls().map(|tls| tls.with_alpn(b"h2"));
     let sessions = Arc::new(Sessions::new(Host { backend, limits, shutdown: shutdown.clone() }));
     let service = FlightServiceServer::new(Service::new(sessions.clone()));
     let service = Router::new().fallback_service(service.max_decoding_message_size(limits.message_bytes));
     let service = service.layer(from_fn_with_state(sessions.clone(), admit::<B>));
     let sockets = stream::unfold(listener, |listener| async { Some((listener.next_client().await, listener)) })
-        .map(move |(socket, seat)| Socket::<B>::open(socket, seat, tls.clone(), limits))
+        .map(move |(socket, seat)| Socket::<B>::open(socket, seat, tls(), limits))
         .buffer_unordered(usize::MAX)
         .filter_map(|socket| future::ready(socket.map(Ok::<_, Infallible>)))
         .boxed();

@@ -36,7 +36,7 @@ pub async fn grant(logins: &Logins, caller: Caller, headers: &HeaderMap, form: &
     };
     for attempt in attempts {
         let Ok(principal) = attempt.log_in(logins, caller).await else { continue };
-        let Some(token) = logins.ticket(&principal) else {
+        let Some(token) = logins.ticket(&principal, TICKET_LIFETIME) else {
             return refusal(StatusCode::BAD_REQUEST, "invalid_grant", "only its own provider can renew an OIDC token");
         };
         let body = json!({

@@ -39,7 +39,7 @@ const BODY_DEADLINE: Duration = Duration::from_secs(60);
 
 #[async_trait]
 pub trait Catalogs: Send + Sync + 'static {
-    fn logins(&self) -> &Logins;
+    fn logins(&self) -> Arc<Logins>;
 
     /// The catalog of that name or location, or else the default one.
     fn find(&self, principal: &Principal, warehouse: Option<&str>) -> Result<Warehouse, RestError>;
@@ -77,7 +77,7 @@ async fn respond(
     caller: Caller,
     request: axum::extract::Request,
 ) -> Result<Response, RestError> {
-    let ((head, body), logins) = (request.into_parts(), catalogs.logins());
+    let ((head, body), logins) = (request.into_parts(), &catalogs.logins());
     if head.method == Method::POST && head.uri.path() == "/v1/oauth/tokens" {
         return Ok(auth::grant(logins, caller, &head.headers, &read(body, MAX_FORM_BYTES).await?).await);
     }

@@ -15,7 +15,8 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
-use super::session::{Outcome, Runner, Statement};
+use crate::Protocol;
+use crate::single::{Outcome, Runner, Statement};
 
 const RESULTS_BYTES: u64 = 128 << 20;
 const RESULTS_KEPT_IDLE: Duration = Duration::from_secs(600);
@@ -75,7 +76,7 @@ impl Agent {
             let message = format!("the statement is over the limit of {} bytes", self.desk.statement_bytes);
             return Err(SqlState::ProgramLimitExceeded.error(message));
         }
-        self.desk.runner.run(self.principal.clone(), statement, &self.cancel).await
+        self.desk.runner.run((self.principal.clone(), Protocol::Mcp), statement, &self.cancel).await
     }
 
     /// For SQL that the caller didn't write, in which a position would tell them nothing.

@@ -4,8 +4,6 @@
 //! Nothing is kept between calls but the later pages of a result.
 
 mod agent;
-mod cells;
-mod session;
 mod stdio;
 mod tools;
 

@@ -65,7 +65,7 @@ impl<S: MysqlSession> Commands<S> {
                 wire.output.send_ok(0, self.status());
             }
             Command::ProcessKill(id) => {
-                self.process.kill(id.into(), Kill::Connection)?;
+                self.process.kill(id.into(), Kill::Connection).await?;
                 wire.output.send_ok(0, self.status());
             }
             Command::ResetStatement(id) => {

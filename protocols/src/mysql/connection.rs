@@ -80,7 +80,8 @@ async fn log_in<B: MysqlBackend>(
     process: &Process,
 ) -> Result<Login<B>, Failure> {
     let (nonce, wire) = (Nonce::random(), slot.as_mut().ok_or(Failure::Disconnected)?);
-    let (wire, claim) = match (login::greet(wire, process.id, &nonce, server.tls.is_some()).await?, &server.tls) {
+    let tls = server.backend.tls();
+    let (wire, claim) = match (login::greet(wire, process.id, &nonce, tls.is_some()).await?, &tls) {
         (Some(_), Some(tls)) if tls.required => {
             let message = "this server requires TLS. Connect with ssl-mode VERIFY_IDENTITY or REQUIRED.";
             return Err(Code::TLS_REQUIRED.error(message).into());

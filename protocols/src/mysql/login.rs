@@ -91,7 +91,7 @@ pub async fn admit<B: MysqlBackend>(
         // A client that prefers another plugin than the greeting's may have sent no proof.
         _ => plugin.unwrap_or(DEFAULT_PLUGIN).ask(wire).await?,
     };
-    let principal = scramble.check(backend.logins(), &user, wire).await?;
+    let principal = scramble.check(&backend.logins(), &user, wire).await?;
     process.log_in(&principal.user);
     let settings = program.into_iter().map(|name| ("application_name".into(), name)).collect();
     let client = Client { principal: principal.clone(), protocol: Protocol::Mysql, database: None, settings };

@@ -26,7 +26,7 @@ use tokio_util::task::TaskTracker;
 use self::processes::Processes;
 pub use self::processes::{Kill, Process};
 pub use self::session::{MysqlBackend, MysqlModes, MysqlSession};
-use crate::{Limits, Listener, Tls};
+use crate::{Cancel, Limits, Listener, relay};
 
 /// Drivers choose their queries by it.
 pub const MYSQL_VERSION: &str = "8.0.36-icepilot";
@@ -35,18 +35,24 @@ pub const MYSQL_VERSION: &str = "8.0.36-icepilot";
 struct Server<B> {
     backend: Arc<B>,
     processes: Arc<Processes>,
-    tls: Option<Tls>,
     limits: Limits,
 }
 
 /// Serves until `shutdown`, and returns once every client has been told.
 pub async fn serve_mysql<B: MysqlBackend>(listener: Listener, backend: Arc<B>, shutdown: CancellationToken) {
-    let (tls, limits) = (listener.tls.clone(), listener.limits);
-    let server = Arc::new(Server { backend, processes: Arc::new(Processes::new()), tls, limits });
-    let connections = TaskTracker::new();
-    while let Some((socket, seat)) = shutdown.run_until_cancelled(listener.next_client()).await {
-        connections.spawn(connection::serve(socket, seat, server.clone(), shutdown.child_token()));
-    }
+    let processes = Arc::new(Processes::new(backend.relay()));
+    let (server, connections) = (Arc::new(Server { backend, processes, limits: listener.limits }), TaskTracker::new());
+    let obey = |cancel| {
+        if let Cancel::Mysql { id, user, kill } = cancel {
+            server.processes.kill(id, &user, kill);
+        }
+    };
+    let accept = async {
+        while let Some((socket, seat)) = shutdown.run_until_cancelled(listener.next_client()).await {
+            connections.spawn(connection::serve(socket, seat, server.clone(), shutdown.child_token()));
+        }
+    };
+    relay::obeying(server.backend.relay(), obey, accept).await;
     drop(listener);
     connections.close();
     connections.wait().await;

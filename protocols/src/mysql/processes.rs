@@ -10,7 +10,10 @@ use std::time::Instant;
 use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray};
 use icepilot_types::{QueryError, SqlState};
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
+
+use crate::{Cancel, Relay};
 
 pub(super) const UNKNOWN_THREAD: &str = "unknown thread id";
 const SHOWN_CHARACTERS: usize = 100;
@@ -21,6 +24,7 @@ pub(super) struct Processes {
     next_id: AtomicU32,
     started: Instant,
     statements: AtomicU64,
+    relay: Option<Relay>,
 }
 
 struct Activity {
@@ -47,15 +51,27 @@ struct Registration {
     all: Arc<Processes>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Kill {
     Query,
     Connection,
 }
 
 impl Processes {
-    pub fn new() -> Self {
-        Self { by_id: Mutex::default(), next_id: 1.into(), started: Instant::now(), statements: 0.into() }
+    pub fn new(relay: Option<Relay>) -> Self {
+        // Or each replica would have a connection of the same id.
+        let first_id = if relay.is_some() { rand::random_range(1..1 << 31) } else { 1 };
+        Self { by_id: Mutex::default(), next_id: first_id.into(), started: Instant::now(), statements: 0.into(), relay }
+    }
+
+    /// Says whether the user has such a connection here.
+    pub fn kill(&self, id: u32, user: &str, kill: Kill) -> bool {
+        let all = self.by_id.lock();
+        let cancel = |target: &&Activity| match kill {
+            Kill::Query => target.query.cancel(),
+            Kill::Connection => target.connection.cancel(),
+        };
+        all.get(&id).filter(|target| target.user.as_deref() == Some(user)).inspect(cancel).is_some()
     }
 
     /// `KILL CONNECTION` cancels `connection`.
@@ -82,13 +98,12 @@ impl Process {
         self.with(|own| own.database = Some(name.into()));
     }
 
-    pub fn kill(&self, id: u64, kill: Kill) -> Result<(), QueryError> {
-        let all = self.all().by_id.lock();
-        let target = self.visible(&all).find(|(other, _)| u64::from(*other) == id);
-        let (_, target) = target.ok_or_else(|| SqlState::UndefinedObject.error(format!("{UNKNOWN_THREAD}: {id}")))?;
-        match kill {
-            Kill::Query => target.query.cancel(),
-            Kill::Connection => target.connection.cancel(),
+    /// An id that may be another replica's is no error.
+    pub async fn kill(&self, id: u64, kill: Kill) -> Result<(), QueryError> {
+        let unknown = || SqlState::UndefinedObject.error(format!("{UNKNOWN_THREAD}: {id}"));
+        let (id, user) = u32::try_from(id).ok().zip(self.with(|own| own.user.clone()).flatten()).ok_or_else(unknown)?;
+        if !self.all().kill(id, &user, kill) {
+            self.all().relay.as_ref().ok_or_else(unknown)?.pass_on(Cancel::Mysql { id, user, kill }).await;
         }
         Ok(())
     }

@@ -28,10 +28,9 @@ impl Cancellations {
         }
     }
 
-    pub fn cancel(&self, key: CancelKey) {
-        if let Some(current) = self.0.lock().get(&key) {
-            current.lock().cancel();
-        }
+    /// Says whether the key is of a connection here.
+    pub fn cancel(&self, key: CancelKey) -> bool {
+        self.0.lock().get(&key).inspect(|current| current.lock().cancel()).is_some()
     }
 }
 

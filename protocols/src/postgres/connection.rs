@@ -35,7 +35,8 @@ where
     let (peer, allowed) = (socket.peer_addr().ok(), server.limits.login_timeout);
     let deadline =
         tokio::time::sleep(if seat.is_over_limit { allowed.min(REFUSAL_TIMEOUT) } else { allowed }).deadline();
-    let negotiation = Box::pin(timeout_at(deadline, encryption::negotiate(socket, server.tls.as_ref())));
+    let tls = server.backend.tls().map(|tls| tls.with_alpn(encryption::ALPN));
+    let negotiation = Box::pin(timeout_at(deadline, encryption::negotiate(socket, tls.as_ref())));
     let (stream, read) = match shutdown.run_until_cancelled(negotiation).await {
         Some(Ok(Ok(negotiated))) => negotiated,
         Some(Ok(Err(error))) => return tracing::debug!(?peer, %error, "a Postgres connection did not start"),
@@ -68,12 +69,12 @@ where
 }
 
 /// Why the client may not log in, whoever it is. It may still cancel a query.
-fn refusal<B>(server: &Server<B>, seat: &Seat, stream: &Stream) -> Option<QueryError> {
+fn refusal<B: Backend>(server: &Server<B>, seat: &Seat, stream: &Stream) -> Option<QueryError> {
     if seat.is_over_limit {
         let hint = format!("The server takes {} connections at once.", server.limits.connections);
         return Some(SqlState::TooManyConnections.error("sorry, too many clients already").with_hint(hint));
     }
-    (server.tls.as_ref().is_some_and(|tls| tls.required) && matches!(stream, Stream::Left(_))).then(|| {
+    (server.backend.tls().is_some_and(|tls| tls.required) && matches!(stream, Stream::Left(_))).then(|| {
         let error = SqlState::InvalidAuthorizationSpecification.error("this server requires TLS");
         error.with_hint("Connect with sslmode=verify-full or sslmode=require.")
     })

@@ -24,14 +24,13 @@ use std::sync::Arc;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use self::cancel::Cancellations;
-use crate::{Backend, Limits, Listener, PostgresSession, Tls};
+use self::cancel::{CancelKey, Cancellations};
+use crate::{Backend, Cancel, Limits, Listener, PostgresSession, relay};
 
 /// What all of a listener's connections share.
 struct Server<B> {
     backend: Arc<B>,
     cancellations: Cancellations,
-    tls: Option<Tls>,
     limits: Limits,
 }
 
@@ -40,12 +39,19 @@ pub async fn serve_postgres<B>(listener: Listener, backend: Arc<B>, shutdown: Ca
 where
     B: Backend<Session: PostgresSession>,
 {
-    let (tls, limits) = (listener.tls.as_ref().map(|tls| tls.with_alpn(encryption::ALPN)), listener.limits);
-    let server = Arc::new(Server { backend, cancellations: Cancellations::default(), tls, limits });
+    let server = Arc::new(Server { backend, cancellations: Cancellations::default(), limits: listener.limits });
     let connections = TaskTracker::new();
-    while let Some((socket, seat)) = shutdown.run_until_cancelled(listener.next_client()).await {
-        connections.spawn(connection::serve(socket, seat, server.clone(), shutdown.child_token()));
-    }
+    let obey = |cancel| {
+        if let Cancel::Postgres { process_id, secret } = cancel {
+            server.cancellations.cancel(CancelKey { process_id, secret });
+        }
+    };
+    let accept = async {
+        while let Some((socket, seat)) = shutdown.run_until_cancelled(listener.next_client()).await {
+            connections.spawn(connection::serve(socket, seat, server.clone(), shutdown.child_token()));
+        }
+    };
+    relay::obeying(server.backend.relay(), obey, accept).await;
     drop(listener);
     connections.close();
     connections.wait().await;

@@ -9,7 +9,7 @@ use pgwire::messages::startup::{Authentication, NegotiateProtocolVersion};
 use super::cancel::CancelKey;
 use super::codec::{Failure, Input, Output, Phase, Reader};
 use super::{Server, password};
-use crate::{Backend, Client, Protocol};
+use crate::{Backend, Cancel, Client, Protocol};
 
 const VERSION_3_0: i32 = 3 << 16;
 const CANCEL_REQUEST: (u16, u16) = (1234, 5678);
@@ -31,18 +31,23 @@ pub async fn log_in<B: Backend>(
 ) -> Result<(B::Session, Arc<Principal>), Failure> {
     let Greeting { user, database, settings } = greet(server, input, output).await?;
     refusal.map_or(Ok(()), Err)?;
-    let principal = password::authenticate(server.backend.logins(), caller, &user, input, output).await?;
+    let principal = password::authenticate(&server.backend.logins(), caller, &user, input, output).await?;
     output.send(Authentication::Ok);
     let client = Client { principal: principal.clone(), protocol: Protocol::Postgres, database, settings };
     Ok((server.backend.open(client)?, principal))
 }
 
-async fn greet<B>(server: &Server<B>, input: &mut Input, output: &mut Output) -> Result<Greeting, Failure> {
+async fn greet<B: Backend>(server: &Server<B>, input: &mut Input, output: &mut Output) -> Result<Greeting, Failure> {
     let frame = input.next(Phase::Startup).await?;
     let mut body = Reader(&frame.body);
     match (body.u16()?, body.u16()?) {
         CANCEL_REQUEST => {
-            server.cancellations.cancel(CancelKey { process_id: body.i32()?, secret: body.i32()? });
+            let (process_id, secret) = (body.i32()?, body.i32()?);
+            if !server.cancellations.cancel(CancelKey { process_id, secret })
+                && let Some(relay) = server.backend.relay()
+            {
+                relay.pass_on(Cancel::Postgres { process_id, secret }).await;
+            }
             Err(Failure::Disconnected)
         }
         (3, minor) => {

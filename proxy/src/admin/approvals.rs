@@ -1,15 +1,12 @@
 //! `icepilot approvals`
 
-use chrono::Utc;
 use clap::{Args, Subcommand};
-use icepilot_store::{Approval, ApprovalStatus, Ruling, Store, Undecidable};
+use icepilot_store::{Approval, ApprovalStatus};
 
-use super::{labelled, moment};
-use crate::config::Config;
-use crate::report::{self, Align};
-use crate::state;
-
-const LISTED_CHARACTERS: usize = 80;
+use super::{Target, abridged, labelled, moment, table};
+use crate::api::approvals::{ApprovalList, Filter};
+use crate::api::{Nothing, Remark};
+use crate::report;
 
 #[derive(Subcommand)]
 pub enum Action {
@@ -35,44 +32,35 @@ pub struct Decision {
     comment: Option<String>,
 }
 
-pub async fn run(config: &Config, action: Option<Action>) -> anyhow::Result<()> {
-    let store = state::existing_store(config).await?;
-    match action.unwrap_or(Action::List { all: false }) {
+pub async fn run(target: Target, action: Option<Action>) -> anyhow::Result<()> {
+    let api = target.store().await?;
+    let (verb, Decision { id, comment }) = match action.unwrap_or(Action::List { all: false }) {
         Action::List { all } => {
-            let approvals = store.approvals(None, Utc::now()).await?;
-            list(approvals.iter().filter(|approval| all || approval.status == ApprovalStatus::Pending))
+            let filter = Filter { status: (!all).then_some(ApprovalStatus::Pending) };
+            return report::show(api.get(&["approvals"], &filter).await?, list);
         }
-        Action::Show { id } => show(&store.approval(id, Utc::now()).await?.ok_or(Undecidable::Unknown(id))?),
-        Action::Approve(decision) => decide(&store, decision, true).await,
-        Action::Deny(decision) => decide(&store, decision, false).await,
-    }
-}
-
-async fn decide(store: &Store, Decision { id, comment }: Decision, approves: bool) -> anyhow::Result<()> {
-    let by = state::operator();
-    // The operator's own login to icepilot most likely has the same name.
-    if store.approval(id, Utc::now()).await?.is_some_and(|it| by.strip_prefix("local:") == Some(&it.request.user_name))
-    {
-        return Err(Undecidable::OwnRequest(id).into());
-    }
-    let decided =
-        store.decide_approval(Ruling { id, approves, by: &by, comment: comment.as_deref() }, Utc::now()).await??;
-    report::print(format_args!("approval {id} is {}", <&str>::from(decided.status)))
-}
-
-fn list<'a>(approvals: impl Iterator<Item = &'a Approval>) -> anyhow::Result<()> {
-    let row = |Approval { id, status, request, expires_at, .. }: &Approval| {
-        let sql = request.sql.split_whitespace().collect::<Vec<_>>().join(" ");
-        let sql = sql.char_indices().nth(LISTED_CHARACTERS).map_or(sql.clone(), |(end, _)| format!("{}…", &sql[..end]));
-        [id.to_string(), <&str>::from(status).into(), request.user_name.clone(), moment(*expires_at), sql]
+        Action::Show { id } => return report::show(api.get(&["approvals", &id.to_string()], &Nothing {}).await?, show),
+        Action::Approve(decision) => ("approve", decision),
+        Action::Deny(decision) => ("deny", decision),
     };
-    let columns = ["ID", "STATUS", "USER", "EXPIRES", "STATEMENT"].map(|title| (title, Align::Left));
-    report::print(report::table(columns, approvals.map(row)))
+    let decided: Approval = api.post(&["approvals", &id.to_string(), verb], &Remark { comment }).await?;
+    report::show(decided, |decided| format!("approval {id} is {}", <&str>::from(decided.status)))
 }
 
-fn show(
-    Approval { id, status, request, requested_at, expires_at, decided_by, comment, .. }: &Approval,
-) -> anyhow::Result<()> {
+fn list(ApprovalList { approvals }: &ApprovalList) -> String {
+    let row = |Approval { id, status, request, expires_at, .. }: &Approval| {
+        [
+            id.to_string(),
+            <&str>::from(status).into(),
+            request.user_name.clone(),
+            moment(*expires_at),
+            abridged(&request.sql),
+        ]
+    };
+    table(["ID", "STATUS", "USER", "EXPIRES", "STATEMENT"], approvals.iter().map(row))
+}
+
+fn show(Approval { id, status, request, requested_at, expires_at, decided_by, comment, .. }: &Approval) -> String {
     let parameters = (1..).zip(&request.parameters).map(|(number, value)| format!("${number} = {value}"));
     let fields = [
         ("user", Some(format!("{}, in group {}", request.user_name, request.group_name))),
@@ -86,5 +74,5 @@ fn show(
         ("decided by", decided_by.clone()),
         ("comment", comment.clone()),
     ];
-    report::print(format_args!("approval {id} is {}{}", <&str>::from(status), labelled(fields)))
+    format!("approval {id} is {}{}", <&str>::from(status), labelled(fields))
 }

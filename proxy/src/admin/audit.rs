@@ -7,10 +7,9 @@ use anyhow::{Context, anyhow, ensure};
 use clap::Subcommand;
 use icepilot_store::Checkpoint;
 
-use crate::config::Config;
-use crate::{report, state};
-
-const MAX_CHECKPOINTS_BYTES: u64 = 64 << 20;
+use super::Target;
+use crate::api::audit::{Checkpoints, MAX_CHECKPOINTS_BYTES, WholeChain};
+use crate::report;
 
 #[derive(Subcommand)]
 pub enum Action {
@@ -24,31 +23,26 @@ pub enum Action {
     Checkpoint,
 }
 
-pub async fn run(config: &Config, action: Action) -> anyhow::Result<()> {
+pub async fn run(target: Target, action: Action) -> anyhow::Result<()> {
     let checkpoints = match &action {
         Action::Verify { checkpoint: Some(path) } => {
             read(path).with_context(|| format!("could not use {}", path.display()))?
         }
         _ => Vec::new(),
     };
-    let outcome = state::existing_store(config).await?.verify_audit(&checkpoints).await?;
-    let end = outcome.context("the audit chain is broken")?;
-    match (action, checkpoints.iter().map(|checkpoint| checkpoint.id).max()) {
-        (Action::Checkpoint, _) => report::print(end),
-        (_, Some(id)) => {
-            report::print(format_args!("the audit chain is whole: {} records, with the checkpoint at {id}", end.id))
-        }
-        (_, None) => report::print(format_args!(
-            "the audit chain is whole: {} records; a cut tail shows only with --checkpoint",
-            end.id
-        )),
-    }
+    let lines = Checkpoints { checkpoints: checkpoints.iter().map(Checkpoint::to_string).collect() };
+    let chain: WholeChain = target.store().await?.post(&["audit", "verify"], &lines).await?;
+    report::show(chain, |WholeChain { records, checkpoint }| match (action, checkpoints.iter().map(|it| it.id).max()) {
+        (Action::Checkpoint, _) => checkpoint.clone(),
+        (_, Some(id)) => format!("the audit chain is whole: {records} records, with the checkpoint at {id}"),
+        (_, None) => format!("the audit chain is whole: {records} records; a cut tail shows only with --checkpoint"),
+    })
 }
 
 fn read(path: &Path) -> anyhow::Result<Vec<Checkpoint>> {
     let mut bytes = Vec::new();
-    std::fs::File::open(path)?.take(MAX_CHECKPOINTS_BYTES + 1).read_to_end(&mut bytes)?;
-    ensure!(bytes.len() as u64 <= MAX_CHECKPOINTS_BYTES, "it is over {MAX_CHECKPOINTS_BYTES} bytes");
+    std::fs::File::open(path)?.take(MAX_CHECKPOINTS_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    ensure!(bytes.len() <= MAX_CHECKPOINTS_BYTES, "it is over {MAX_CHECKPOINTS_BYTES} bytes");
     let text = report::decode(&bytes).context("it is not text")?.replace("\r\n", "\n");
     let lines = (1..).zip(text.split(['\n', '\r'])).filter(|(_, line)| !line.trim().is_empty());
     let checkpoints = lines.map(|(number, line)| line.parse().map_err(|cause| anyhow!("line {number}: {cause}")));

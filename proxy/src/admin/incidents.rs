@@ -1,12 +1,11 @@
 //! `icepilot incidents`
 
 use clap::{Args, Subcommand};
-use icepilot_store::{Incident, Order, Step, Store, Unorderable};
 
-use super::{labelled, moment};
-use crate::config::Config;
-use crate::report::{self, Align};
-use crate::state;
+use super::{Target, labelled, moment, table};
+use crate::api::incidents::{Filter, Incident, IncidentList, IncidentStory, Moment};
+use crate::api::{Nothing, Remark};
+use crate::{report, state};
 
 #[derive(Subcommand)]
 pub enum Action {
@@ -20,7 +19,7 @@ pub enum Action {
     Show { id: i64 },
     /// Have the server apply its fix
     Apply(Decision),
-    /// Have the server put back the commits that it rolled back
+    /// Have the server undo its rollback, or take back its patch
     Undo(Decision),
     /// Close it as no trouble. Its commits count as normal from then on
     Dismiss(Decision),
@@ -34,44 +33,30 @@ pub struct Decision {
     comment: Option<String>,
 }
 
-pub async fn run(config: &Config, action: Option<Action>) -> anyhow::Result<()> {
-    let store = state::existing_store(config).await?;
-    let (order, Decision { id, comment }) = match action.unwrap_or(Action::List { all: false }) {
-        Action::List { all: true } => return list(&store.incidents().await?),
-        Action::List { all: false } => return list(&store.open_incidents().await?),
-        Action::Show { id } => return show(&find(&store, id).await?, &store.steps(Some(id), 0, u32::MAX).await?),
-        Action::Apply(decision) => (Order::Apply, decision),
-        Action::Undo(decision) => (Order::Undo, decision),
-        Action::Dismiss(decision) => (Order::Dismiss, decision),
+pub async fn run(target: Target, action: Option<Action>) -> anyhow::Result<()> {
+    let api = target.store().await?;
+    let (verb, Decision { id, comment }) = match action.unwrap_or(Action::List { all: false }) {
+        Action::List { all } => return report::show(api.get(&["incidents"], &Filter { all }).await?, list),
+        Action::Show { id } => return report::show(api.get(&["incidents", &id.to_string()], &Nothing {}).await?, show),
+        Action::Apply(decision) => ("apply", decision),
+        Action::Undo(decision) => ("undo", decision),
+        Action::Dismiss(decision) => ("dismiss", decision),
     };
-    let mut incident = find(&store, id).await?;
-    store.order(&mut incident, order, &state::operator(), comment.as_deref()).await??;
-    let when = if incident.status.is_open() && !state::has_server(config) { ", once a server runs" } else { "" };
-    report::print(format_args!("incident {id} is {}{when}", incident.status))
+    let has_server = target.url.is_some() || state::has_server(&target.setup.load()?);
+    let story: IncidentStory = api.post(&["incidents", &id.to_string(), verb], &Remark { comment }).await?;
+    let when = if story.incident.is_open && !has_server { ", once a server runs" } else { "" };
+    report::show(story, |story| format!("incident {id} is {}{when}", story.incident.status))
 }
 
-async fn find(store: &Store, id: i64) -> anyhow::Result<Incident> {
-    Ok(store.incident(id).await?.ok_or(Unorderable::Unknown(id))?)
-}
-
-fn list(incidents: &[Incident]) -> anyhow::Result<()> {
-    let row = |Incident { id, subject, status, opened_at, story, .. }: &Incident| {
-        [
-            id.to_string(),
-            status.to_string(),
-            moment(*opened_at),
-            subject.clone(),
-            story.kind().into(),
-            story.summary().into(),
-        ]
+fn list(IncidentList { incidents }: &IncidentList) -> String {
+    let row = |Incident { id, subject, status, opened_at, kind, summary, .. }: &Incident| {
+        [id.to_string(), status.to_string(), moment(*opened_at), subject.clone(), kind.clone(), summary.clone()]
     };
-    let columns = ["ID", "STATUS", "OPENED", "SUBJECT", "KIND", "SUMMARY"].map(|title| (title, Align::Left));
-    report::print(report::table(columns, incidents.iter().map(row)))
+    table(["ID", "STATUS", "OPENED", "SUBJECT", "KIND", "SUMMARY"], incidents.iter().rev().map(row))
 }
 
-fn show(Incident { id, subject, status, story, .. }: &Incident, steps: &[Step]) -> anyhow::Result<()> {
-    let lines = |lines: Vec<String>| Some(lines.join("\n"));
-    let step = |Step { at, status, actor, detail, .. }: &Step| {
+fn show(IncidentStory { incident, timeline }: &IncidentStory) -> String {
+    let step = |Moment { at, status, actor, detail }: &Moment| {
         format!(
             "{} {status}{}: {detail}",
             moment(*at),
@@ -79,14 +64,14 @@ fn show(Incident { id, subject, status, story, .. }: &Incident, steps: &[Step]) 
         )
     };
     let fields = [
-        ("subject", Some(subject.clone())),
-        ("found", lines(story.findings.iter().map(|finding| finding.detail.clone()).collect())),
-        ("cause", Some(story.cause_name().into())),
-        ("evidence", lines(story.evidence.clone())),
-        ("job said", story.job_error.clone()),
-        ("downstream", lines(story.blast_radius.clone())),
-        ("fix", story.fix.as_ref().map(ToString::to_string)),
-        ("timeline", lines(steps.iter().map(step).collect())),
+        ("subject", Some(incident.subject.clone())),
+        ("found", Some(incident.findings.join("\n"))),
+        ("cause", Some(incident.cause.clone())),
+        ("evidence", Some(incident.evidence.join("\n"))),
+        ("job said", incident.job_error.clone()),
+        ("downstream", Some(incident.downstream.join("\n"))),
+        ("fix", incident.fix.clone()),
+        ("timeline", Some(Vec::from_iter(timeline.iter().map(step)).join("\n"))),
     ];
-    report::print(format_args!("incident {id} is {status}{}", labelled(fields)))
+    format!("incident {} is {}{}", incident.id, incident.status, labelled(fields))
 }

@@ -1,18 +1,12 @@
 //! `icepilot keys`
 
-use std::time::Duration;
-
-use anyhow::{Context, ensure};
-use chrono::{TimeDelta, Utc};
 use clap::Subcommand;
-use icepilot_access::{NewKey, Scope};
-use icepilot_store::StoredKey;
-use strum::VariantArray;
+use icepilot_access::Scope;
 
-use super::moment;
-use crate::config::Config;
-use crate::report::{self, Align};
-use crate::state;
+use super::{Target, moment, table};
+use crate::api::Nothing;
+use crate::api::keys::{CreatedKey, DEFAULT_LIFETIME, Key, KeyList, KeyRequest, id_of, lifetime, scope};
+use crate::report;
 
 #[derive(Subcommand)]
 pub enum Action {
@@ -24,8 +18,8 @@ pub enum Action {
         #[arg(long = "scope", value_name = "SCOPE", value_delimiter = ',', default_value = "tables:read", value_parser = scope)]
         scopes: Vec<Scope>,
         /// How long it lasts, such as 12h or 30d, or never
-        #[arg(long, value_name = "TIME", default_value = "90d", value_parser = lifetime)]
-        expires: Lifetime,
+        #[arg(long, value_name = "TIME", default_value = DEFAULT_LIFETIME, value_parser = |text: &str| lifetime(text).map(|_| text.to_owned()))]
+        expires: String,
         /// A note on what it is for
         #[arg(long)]
         label: Option<String>,
@@ -39,61 +33,31 @@ pub enum Action {
     },
 }
 
-#[derive(Clone)]
-pub struct Lifetime(Option<TimeDelta>);
-
-pub async fn run(config: &Config, action: Option<Action>) -> anyhow::Result<()> {
+pub async fn run(target: Target, action: Option<Action>) -> anyhow::Result<()> {
     match action.unwrap_or(Action::List) {
         Action::Create { user, scopes, expires, label } => {
-            ensure!(config.users.contains_key(&user), "there is no user \"{user}\"; add [users.{user}] to the config");
-            let NewKey { secret, stored } = state::users(config)?.new_key(&user, &scopes, Utc::now());
-            let stored =
-                StoredKey { label, expires_at: expires.0.map(|lifetime| stored.created_at + lifetime), ..stored };
-            state::open_store(config).await?.add_key(&stored, &state::operator()).await?;
-            let until = stored.expires_at.map_or("until it is revoked".into(), |at| format!("until {}", moment(at)));
-            report::tell(format_args!(
-                "{} has {} {until}. It won't be shown again:",
-                stored.id,
-                stored.scopes.join(", ")
-            ));
-            report::print(secret)
+            let scopes = Some(scopes.iter().map(Scope::to_string).collect());
+            let request = KeyRequest { user_name: user, scopes, expires: Some(expires), label };
+            let created: CreatedKey = target.new_store().await?.post(&["keys"], &request).await?;
+            let Key { id, scopes, expires_at, .. } = &created.key;
+            let until = expires_at.map_or("until it is revoked".into(), |at| format!("until {}", moment(at)));
+            if !report::is_json() {
+                report::tell(format_args!("{id} has {} {until}. It won't be shown again:", scopes.join(", ")));
+            }
+            report::show(created, |created| created.secret.clone())
         }
-        Action::List => list(config, &state::existing_store(config).await?.keys().await?),
+        Action::List => report::show(target.store().await?.get(&["keys"], &Nothing {}).await?, list),
         Action::Revoke { id } => {
-            // Whoever has found a key where it shouldn't be has the whole of it at hand.
-            let id = id.trim().splitn(3, '_').take(2).collect::<Vec<_>>().join("_");
-            let is_known = state::existing_store(config).await?.revoke_key(&id, &state::operator(), Utc::now()).await?;
-            ensure!(is_known, "there is no key {id}");
-            report::print(format_args!("revoked {id}"))
+            let revoked: Key = target.store().await?.post(&["keys", &id_of(&id), "revoke"], &Nothing {}).await?;
+            report::show(revoked, |key| format!("revoked {}", key.id))
         }
     }
 }
 
-fn list(config: &Config, keys: &[StoredKey]) -> anyhow::Result<()> {
-    let row = |key: &StoredKey| {
-        let status = match key.expires_at {
-            _ if key.revoked_at.is_some() => "revoked",
-            Some(at) if at <= Utc::now() => "expired",
-            _ if !config.users.contains_key(&key.user_name) => "orphaned",
-            _ => "active",
-        };
+fn list(KeyList { keys }: &KeyList) -> String {
+    let row = |key: &Key| {
         let (expires, label) = (key.expires_at.map_or("never".into(), moment), key.label.clone().unwrap_or_default());
-        [key.id.clone(), key.user_name.clone(), status.into(), key.scopes.join(","), expires, label]
+        [key.id.clone(), key.user_name.clone(), key.status.to_string(), key.scopes.join(","), expires, label]
     };
-    let columns = ["ID", "USER", "STATUS", "SCOPES", "EXPIRES", "LABEL"].map(|title| (title, Align::Left));
-    report::print(report::table(columns, keys.iter().map(row)))
-}
-
-fn scope(text: &str) -> Result<Scope, String> {
-    let known: Vec<_> = Scope::VARIANTS.iter().map(Scope::to_string).collect();
-    text.trim().parse().map_err(|_| format!("the scopes are {}", known.join(", ")))
-}
-
-fn lifetime(text: &str) -> anyhow::Result<Lifetime> {
-    const CENTURY: Duration = Duration::from_secs(100 * 366 * 24 * 3600);
-    if text == "never" {
-        return Ok(Lifetime(None));
-    }
-    let lifetime = humantime::parse_duration(text).ok().filter(|time| !time.is_zero() && *time <= CENTURY);
-    Ok(Lifetime(Some(TimeDelta::from_std(lifetime.context("it is not a time such as 30d, or never")?)?)))
+    table(["ID", "USER", "STATUS", "SCOPES", "EXPIRES", "LABEL"], keys.iter().map(row))
 }

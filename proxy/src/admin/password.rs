@@ -13,7 +13,8 @@ const MAX_PASSWORD_BYTES: u64 = 4096;
 pub fn run(config: &Config, user: &str) -> anyhow::Result<()> {
     let password = if io::stdin().is_terminal() { ask()? } else { read()? };
     ensure!(!password.is_empty(), "the password is empty");
-    report::print(String::from(state::users(config)?.verifier(user, &password)))
+    let verifier = String::from(state::users(config)?.verifier(user, &password));
+    report::show(serde_json::json!({ "verifier": verifier }), |_| verifier.clone())
 }
 
 fn ask() -> anyhow::Result<String> {

@@ -1,76 +1,45 @@
 //! Approvals, for whoever may see or decide them.
 
-use std::sync::Arc;
-
-use axum::body::Bytes;
-use axum::extract::{DefaultBodyLimit, Path, Query, State};
-use axum::routing::{get, post};
-use axum::{Extension, Json, Router};
 use icepilot_store::{Approval, ApprovalStatus};
-use icepilot_types::SqlState;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Answer, Caller};
-use crate::gateway::Gateway;
+use super::route::{Routes, get, post};
+use super::{Answer, Call, Nothing, Remark};
+use crate::gateway::Approvals;
 
-const MAX_BODY_BYTES: usize = 16 << 10;
-
-#[derive(Deserialize)]
-struct Filter {
-    status: Option<ApprovalStatus>,
-}
-
-#[derive(Serialize)]
-struct Approvals {
-    approvals: Vec<Approval>,
-}
-
-#[derive(Deserialize, PartialEq)]
-#[serde(rename_all = "lowercase")]
-enum Verb {
-    Approve,
-    Deny,
-}
-
-#[derive(Default, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct Remark {
-    comment: Option<String>,
+pub struct Filter {
+    pub status: Option<ApprovalStatus>,
 }
 
-pub(super) fn routes(gateway: Arc<Gateway>) -> Router {
-    Router::new()
-        .route("/approvals", get(list))
-        .route("/approvals/{id}", get(show))
-        .route("/approvals/{id}/{verb}", post(decide))
-        .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
-        .with_state(gateway)
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct ApprovalList {
+    pub approvals: Vec<Approval>,
 }
 
-async fn list(
-    State(gateway): State<Arc<Gateway>>,
-    Extension(caller): Caller,
-    Query(filter): Query<Filter>,
-) -> Answer<Approvals> {
-    let mut approvals = gateway.approvals().visible_to(&caller).await?;
+pub(super) fn add(routes: &mut Routes) {
+    routes.add(get("/approvals", "The statements that wait, or have waited"), list);
+    routes.add(get("/approvals/{id}", "One, with its plan and its estimated effect"), show);
+    routes.add(post("/approvals/{id}/approve", "Let a statement run, once"), |call, remark| decide(call, remark, true));
+    routes.add(post("/approvals/{id}/deny", "Refuse a statement"), |call, remark| decide(call, remark, false));
+}
+
+async fn list(call: Call, filter: Filter) -> Answer<ApprovalList> {
+    let mut approvals = Approvals(&call.store()).visible_to(&call.caller).await?;
     approvals.retain(|approval| filter.status.is_none_or(|status| approval.status == status));
-    Ok(Json(Approvals { approvals }))
+    Ok(ApprovalList { approvals })
 }
 
-async fn show(State(gateway): State<Arc<Gateway>>, Extension(caller): Caller, Path(id): Path<i64>) -> Answer<Approval> {
-    Ok(Json(gateway.approvals().find(&caller, id).await?))
+async fn show(call: Call, _: Nothing) -> Answer<Approval> {
+    Ok(Approvals(&call.store()).find(&call.caller, call.id()?).await?)
 }
 
-async fn decide(
-    State(gateway): State<Arc<Gateway>>,
-    Extension(caller): Caller,
-    Path((id, verb)): Path<(i64, Verb)>,
-    body: Bytes,
-) -> Answer<Approval> {
-    let remark = if body.trim_ascii().is_empty() { Ok(Remark::default()) } else { serde_json::from_slice(&body) };
-    let unreadable =
-        |cause| SqlState::InvalidParameterValue.error(format!("the body is not {{\"comment\": …}}: {cause}"));
-    let (comment, approvals) = (remark.map_err(unreadable)?.comment, gateway.approvals());
-    let decided = approvals.decide(&caller, id, verb == Verb::Approve, comment.as_deref()).await;
-    Ok(Json(decided.inspect_err(|error| gateway.note_refusal(&caller, "api", &error.message))?))
+async fn decide(call: Call, Remark { comment }: Remark, approves: bool) -> Answer<Approval> {
+    let decided = Approvals(&call.store()).decide(&call.caller, call.id()?, approves, comment.as_deref()).await;
+    if let (Err(error), Ok(gateway)) = (&decided, call.gateway()) {
+        gateway.note_refusal(&call.caller, "api", &error.message);
+    }
+    Ok(decided?)
 }

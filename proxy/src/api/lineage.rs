@@ -3,11 +3,8 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use axum::body::Bytes;
-use axum::extract::{DefaultBodyLimit, State};
-use axum::http::StatusCode;
-use axum::routing::post;
-use axum::{Extension, Router};
+use axum::extract::{Request, State};
+use axum::{Extension, Json, Router, routing};
 use chrono::Utc;
 use icepilot_access::{Operation, Principal, without_keys};
 use icepilot_lake::TableName;
@@ -16,7 +13,8 @@ use icepilot_protocols::openlineage::{self, Dataset, Event, Job, Transition};
 use icepilot_store::{Edge, EventKind, Origin, StoreError};
 use icepilot_types::{QueryError, SqlState};
 
-use super::{Caller, Failure};
+use super::route::{Routes, post, read_body};
+use super::{Answer, Nothing};
 use crate::catalogs;
 use crate::config::Config;
 use crate::gateway::Gateway;
@@ -25,22 +23,25 @@ use crate::gateway::Gateway;
 const LAKE_SCHEMES: [&str; 12] =
     ["iceberg", "icepilot", "file", "s3", "s3a", "gs", "abfss", "hdfs", "hive", "http", "https", "arn"];
 const MAX_EDGES: usize = 50_000;
+/// Of an edge's names together, as PostgreSQL can't index much more.
+const MAX_EDGE_BYTES: usize = 2000;
 const MAX_ERROR_BYTES: usize = 1000;
 
-pub(super) fn routes(gateway: Arc<Gateway>, sentinel: Arc<Sentinel>) -> Router {
-    let limit = DefaultBodyLimit::max(openlineage::MAX_EVENT_BYTES);
-    Router::new().route("/lineage", post(receive)).layer(limit).with_state((gateway, sentinel))
+pub(super) fn add(routes: &mut Routes, gateway: Gateway, sentinel: Arc<Sentinel>) -> Router {
+    routes.describe::<serde_json::Value, Nothing>(&post("/lineage", "Take an OpenLineage event"));
+    Router::new().route("/lineage", routing::post(receive)).with_state((gateway, sentinel))
 }
 
 async fn receive(
-    State((gateway, sentinel)): State<(Arc<Gateway>, Arc<Sentinel>)>,
-    Extension(caller): Caller,
-    body: Bytes,
-) -> Result<StatusCode, Failure> {
+    State((gateway, sentinel)): State<(Gateway, Arc<Sentinel>)>,
+    Extension(caller): Extension<Arc<Principal>>,
+    request: Request,
+) -> Answer<Json<Nothing>> {
+    let body = read_body(request.into_body(), openlineage::MAX_EVENT_BYTES).await?;
     let (event, store) = (Event::read(&body)?, gateway.store());
     // An event about a dataset alone says nothing of where it comes from.
-    let Some(job) = event.job.as_ref().map(Job::to_string) else { return Ok(StatusCode::OK) };
-    let edges = edges(&event, &job, gateway.config())?;
+    let Some(job) = event.job.as_ref().map(Job::to_string) else { return Ok(Json(Nothing {})) };
+    let edges = edges(&event, &job, &gateway.config())?;
     let earlier = store.outputs_of(&job).await.map_err(unstored)?;
     may_speak_for(&gateway, &caller, &edges, &earlier)
         .inspect_err(|error| gateway.note_refusal(&caller, "api", &error.message))?;
@@ -62,7 +63,7 @@ async fn receive(
         Some(Transition::Completed) => store.end_run(&job, false, at).await.map(drop).map_err(unstored)?,
         Some(Transition::Failed) | None => {}
     }
-    Ok(StatusCode::OK)
+    Ok(Json(Nothing {}))
 }
 
 /// An event can have a job rerun and its rows rolled back, so it is taken only from one who could have written them.
@@ -70,7 +71,8 @@ async fn receive(
 fn may_speak_for(gateway: &Gateway, caller: &Principal, edges: &[Edge], earlier: &[String]) -> Result<(), QueryError> {
     let denied =
         || SqlState::InsufficientPrivilege.error("permission denied to report lineage, which takes the right to write");
-    let warden = gateway.warden(caller).ok_or_else(denied)?;
+    let viewer = gateway.viewer(caller, None);
+    let warden = viewer.warden();
     if warden.guards.set.is_read_only()
         || warden.guards.set.is_branch_only()
         || !warden.rights.allows_somewhere(Operation::Insert)
@@ -80,7 +82,7 @@ fn may_speak_for(gateway: &Gateway, caller: &Principal, edges: &[Edge], earlier:
     let may = |operation, names: BTreeSet<&String>| {
         let tables = names.into_iter().filter_map(|name| TableName::parse(name));
         tables
-            .filter(|it| gateway.config().catalogs.contains_key(&it.catalog))
+            .filter(|it| viewer.config().catalogs.contains_key(&it.catalog))
             .try_for_each(|it| warden.may(operation, &it))
     };
     may(Operation::Insert, edges.iter().map(|edge| &edge.target).collect())?;
@@ -116,6 +118,12 @@ fn edges(event: &Event, job: &str, config: &Config) -> Result<Vec<Edge>, QueryEr
         edges.push(written);
     }
     edges.retain(|edge| edge.source.as_ref() != Some(&edge.target));
+    let bytes = |Edge { source, target, columns, .. }: &Edge| {
+        target.len() + source.as_ref().map_or(0, String::len) + columns.as_ref().map_or(0, |it| it.0.len() + it.1.len())
+    };
+    if job.len() + edges.iter().map(bytes).max().unwrap_or(0) > MAX_EDGE_BYTES {
+        return Err(SqlState::ProgramLimitExceeded.error(format!("an edge's names are over {MAX_EDGE_BYTES} bytes")));
+    }
     Ok(edges)
 }
 

@@ -5,7 +5,9 @@ use std::fmt;
 use std::path::Path;
 use std::time::Duration;
 
-use icepilot_lake::{Database, PropertyKind, RestCatalog, rest_property, storage_property};
+use icepilot_lake::{
+    Database, PropertyKind, REST_PROPERTIES, RestCatalog, STORAGE_PROPERTIES, rest_property, storage_property,
+};
 use serde::de::{Error, IntoDeserializer, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use toml::Spanned;
@@ -13,8 +15,10 @@ use url::Url;
 
 use super::location;
 use super::source::Problem;
+use super::suggest::did_you_mean;
 use super::values::Period;
 
+const OWN_KEYS: [&str; 5] = ["type", "uri", "warehouse", "refresh", "timeout"];
 const DEFAULT_REFRESH: Duration = Duration::from_secs(1);
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -86,7 +90,10 @@ pub(super) fn resolve(name: &Spanned<String>, section: Section, folder: &Path) -
             CatalogKind::Sql { database, warehouse }
         }
         "rest" => CatalogKind::Rest { timeout: settings.period("timeout")?.unwrap_or(DEFAULT_TIMEOUT) },
-        _ => return Err(Problem::at(&kind, "a catalog's `type` must be \"sql\" or \"rest\"")),
+        other => {
+            let suggestion = did_you_mean(other, ["sql", "rest"]);
+            return Err(Problem::at(&kind, format!("a catalog's `type` must be \"sql\" or \"rest\"{suggestion}")));
+        }
     };
     let refresh = settings.period("refresh")?.unwrap_or(DEFAULT_REFRESH);
     let properties = settings.properties(&kind)?;
@@ -140,7 +147,10 @@ impl Settings {
                 None if rest_property(key).is_some() || key == "timeout" => {
                     format!("only a rest catalog takes `{key}`")
                 }
-                None => format!("unknown key `{key}`; docs/catalogs.md lists a catalog's keys"),
+                None => match did_you_mean(key, known_keys()) {
+                    none if none.is_empty() => format!("unknown key `{key}`; docs/catalogs.md lists a catalog's keys"),
+                    suggestion => format!("unknown key `{key}`{suggestion}"),
+                },
                 Some(PropertyKind::Flag) if !matches!(text, "true" | "false") => {
                     format!("`{key}` must be true or false")
                 }
@@ -160,6 +170,10 @@ impl Settings {
         }
         Ok(self.0.into_iter().map(|(key, value)| (key, value.into_inner())).collect())
     }
+}
+
+fn known_keys() -> impl Iterator<Item = &'static str> {
+    OWN_KEYS.iter().chain(STORAGE_PROPERTIES.iter().chain(&REST_PROPERTIES).flat_map(|(_, names)| *names)).copied()
 }
 
 pub type Section = BTreeMap<Spanned<String>, Setting>;

@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use bytesize::ByteSize;
-use icepilot_engines::{Endpoint, Spark, Trino};
-use icepilot_router::Price;
+use icepilot_engines::{DataFusion, DuckDb, Endpoint, Limits, Spark, Trino};
+use icepilot_router::{Engine, Price};
 use toml::Spanned;
 use url::Url;
 
@@ -28,7 +29,8 @@ pub struct EngineConfig {
     pub price: Price,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
 pub enum EngineKind {
     DataFusion,
     /// It may read `folders` beside the local warehouses.
@@ -40,12 +42,24 @@ pub enum EngineKind {
     Spark(Cluster),
 }
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub struct Cluster(pub Endpoint);
 
 impl EngineKind {
     pub fn is_cluster(&self) -> bool {
         matches!(self, Self::Trino(_) | Self::Spark(_))
+    }
+
+    pub fn start(&self, warehouses: &[&str], limits: &Limits) -> anyhow::Result<Arc<dyn Engine>> {
+        Ok(match self {
+            Self::DataFusion => Arc::new(DataFusion::new(limits)?),
+            Self::Trino(Cluster(endpoint)) => Arc::new(Trino::new(endpoint.clone())?),
+            Self::Spark(Cluster(endpoint)) => Arc::new(Spark::new(endpoint.clone())?),
+            Self::DuckDb { library, folders } => {
+                let readable = warehouses.iter().copied().chain(folders.iter().filter_map(|folder| folder.to_str()));
+                Arc::new(DuckDb::load(library.as_deref(), &Vec::from_iter(readable), limits)?)
+            }
+        })
     }
 }
 

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::num::NonZeroU64;
 use std::time::Duration;
 
+use documented::DocumentedFields;
 use icepilot_access::Pattern;
 use icepilot_lake::TableName;
 use icepilot_router::{ApprovalRule, Guard, GuardSet, MaskTarget, Measure, Mode};
@@ -19,24 +20,40 @@ use super::values::{Amount, Operations, Period, Secret, Size};
 const DEFAULT_EXPIRY: Duration = Duration::from_secs(24 * 3600);
 const DEFAULT_WAIT: Duration = Duration::from_secs(300);
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, DocumentedFields)]
 #[serde(default, deny_unknown_fields, expecting = "a table of guards")]
 pub struct Section {
+    /// In a group, a list of `[guards.NAME]` sets that it has too.
     include: Vec<Spanned<String>>,
+    /// `true`, or a list of this section's keys: guards that only report.
     warn: Option<Spanned<Warn>>,
+    /// `true` refuses writes.
     read_only: bool,
+    /// `true` allows writes only [on a branch](branches.md#confining-a-group).
     branch_only: bool,
+    /// The most bytes that a query may read.
     max_scan: Option<Size>,
+    /// The most files that it may read.
     max_files: Option<NonZeroU64>,
+    /// The most rows in one of its steps.
     max_rows: Option<NonZeroU64>,
+    /// The most rows of its result.
     max_result_rows: Option<NonZeroU64>,
+    /// The most money that it may cost.
     max_cost: Option<Spanned<Amount>>,
+    /// Each user's bytes for a day.
     daily_scan: Option<Size>,
+    /// Each user's money for a day.
     daily_cost: Option<Spanned<Amount>>,
+    /// A list of table patterns.
     require_partition_filter: Vec<Spanned<String>>,
+    /// `"catalog.namespace.table.column"` = `hash`, `null`, `redact`, `partial`, `year`, `month` or `day`.
     mask: BTreeMap<Spanned<String>, Mask>,
+    /// The same, by a column's tag.
     mask_tags: BTreeMap<Spanned<String>, Mask>,
+    /// A table pattern = a condition in SQL.
     row_filter: BTreeMap<Spanned<String>, Spanned<String>>,
+    /// A list of [rules](approvals.md#rules), each with any of `on`, `tables` and `scan_over`.
     approval: Vec<Spanned<Approval>>,
 }
 
@@ -55,12 +72,16 @@ struct Approval {
     scan_over: Option<Size>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, DocumentedFields)]
 #[serde(deny_unknown_fields, expecting = "a table of the settings of approvals")]
 pub struct ApprovalsSection {
+    /// How long a request lasts, approved or not. Default: `24h`.
     expire_after: Option<Spanned<Period>>,
+    /// How long a Postgres client waits for the decision. Default: `5m`.
     wait: Option<Period>,
+    /// The [webhook](approvals.md#the-webhook): an https URL, or an http one on loopback. Default: none.
     webhook: Option<Spanned<Secret>>,
+    /// The key that signs each announcement. Default: none.
     webhook_secret: Option<Secret>,
 }
 

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use documented::DocumentedFields;
 use icepilot_access::{
     Grant, Membership, OidcSettings, Operation, Pattern, Rights, Standing, TOKEN_USER, User, is_private_url,
 };
@@ -14,22 +15,29 @@ use super::resolve::{Names, table_pattern};
 use super::source::Problem;
 use super::values::{Operations, Secret};
 
-#[derive(Deserialize)]
+#[derive(Deserialize, DocumentedFields)]
 #[serde(deny_unknown_fields, expecting = "a table of a user's settings")]
 pub struct UserSection {
+    /// A [verifier](access.md#passwords), or the password, best from the environment. Default: none: keys only.
     password: Option<Spanned<Secret>>,
+    /// The user's own group. Default: `default`.
     group: Option<Spanned<String>>,
+    /// A list of roles. Default: every right to every table.
     roles: Option<Vec<Spanned<String>>>,
+    /// Whether the user is an admin. Default: `false`.
     #[serde(default)]
     admin: bool,
+    /// Names with texts, for [row filters](guards.md#row-filters). Default: none.
     #[serde(default)]
     attributes: BTreeMap<String, String>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, DocumentedFields)]
 #[serde(default, deny_unknown_fields, expecting = "a table with grants")]
 pub struct RoleSection {
+    /// A list of grants, each with `tables`, `allow` or `deny`, and perhaps `columns`. Default: none.
     grants: Vec<Spanned<GrantSection>>,
+    /// Whether its users may decide approvals. Default: `false`.
     approver: bool,
 }
 
@@ -42,16 +50,23 @@ struct GrantSection {
     columns: Option<Vec<String>>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, DocumentedFields)]
 #[serde(deny_unknown_fields, expecting = "a table with an issuer and an audience")]
 pub struct OidcSection {
+    /// What a token's `iss` must be. Default: required.
     issuer: Spanned<String>,
+    /// What its `aud` must have. Default: required.
     audience: String,
+    /// The provider's keys: an https URL, or an http one on loopback. Default: from the issuer's discovery document.
     jwks_url: Option<Spanned<String>>,
+    /// The claim with the user's name. Default: `sub`.
     user_claim: Option<String>,
+    /// The claim that members are matched with: a text, or a list of them. Default: `groups`.
     groups_claim: Option<String>,
+    /// A list of claims that become the user's attributes. Default: none.
     #[serde(default)]
     attributes: Vec<String>,
+    /// Each has a pattern as `claim`, a `group`, and perhaps `roles` and `admin` as a user does. Default: required.
     members: Vec<MemberSection>,
 }
 

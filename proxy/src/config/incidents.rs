@@ -3,6 +3,7 @@
 use std::num::NonZeroUsize;
 use std::time::Duration;
 
+use documented::DocumentedFields;
 use icepilot_access::Pattern;
 use icepilot_maintenance::Caution;
 use serde::Deserialize;
@@ -14,21 +15,29 @@ use super::values::{Period, Secret};
 
 const PAGERDUTY_URL: &str = "https://events.pagerduty.com/v2/enqueue";
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, DocumentedFields)]
 #[serde(deny_unknown_fields, expecting = "a table of the settings of incidents")]
 pub struct Section {
+    /// When so many tables break within the window, every fix waits for an approval. Default: `5`.
     breaker_tables: Option<NonZeroUsize>,
+    /// That window. Default: `10m`.
     breaker_window: Option<Spanned<Period>>,
+    /// The key that signs notifications, and requests for a rerun. Default: none.
     webhook_secret: Option<Secret>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, DocumentedFields)]
 #[serde(deny_unknown_fields, expecting = "a table with a type and a url")]
 pub struct ReceiverSection {
+    /// `generic`, `slack`, `pagerduty`, or `openlineage` for [the steps of repairs](drift.md). Default: required.
     #[serde(rename = "type")]
+    #[documented_fields(rename = "type")]
     kind: Kind,
+    /// An https URL, or an http one on loopback. Default: required, but for PagerDuty.
     url: Option<Spanned<Secret>>,
+    /// PagerDuty's integration key. Default: required of PagerDuty.
     routing_key: Option<Secret>,
+    /// Only incidents about the tables of this pattern. Default: all, also those about engines and jobs.
     tables: Option<Spanned<String>>,
 }
 
@@ -38,6 +47,7 @@ enum Kind {
     Generic,
     Slack,
     PagerDuty,
+    OpenLineage,
 }
 
 #[derive(Clone, Debug)]
@@ -60,6 +70,7 @@ pub struct Receiver {
 pub enum Format {
     Generic,
     Slack,
+    OpenLineage,
     PagerDuty { routing_key: Secret },
 }
 
@@ -86,6 +97,7 @@ fn receiver(place: Spanned<ReceiverSection>, catalogs: &Names) -> Result<Receive
             (Format::PagerDuty { routing_key }, url.unwrap_or(Secret(PAGERDUTY_URL.into())))
         }
         (Kind::Generic, None, Some(url)) => (Format::Generic, url),
+        (Kind::OpenLineage, None, Some(url)) => (Format::OpenLineage, url),
         (Kind::Slack, None, Some(url)) => (Format::Slack, url),
         (Kind::PagerDuty, None, _) => return Err(Problem::at(&place, "type \"pagerduty\" needs a `routing_key`")),
         (_, Some(_), _) => return Err(Problem::at(&place, "only type \"pagerduty\" takes a `routing_key`")),

@@ -7,12 +7,17 @@ mod group;
 mod guards;
 mod identity;
 mod incidents;
+mod ingest;
 mod listen;
 mod location;
+mod overlay;
 mod policy;
+mod reference;
 mod resolve;
 mod selector;
 mod source;
+mod suggest;
+mod telemetry;
 #[cfg(test)]
 mod tests;
 mod values;
@@ -21,12 +26,14 @@ use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
-use anyhow::{Context, anyhow};
+use anyhow::Context;
 use bytesize::ByteSize;
 use icepilot_access::{OidcSettings, User};
 use icepilot_protocols::{Limits, Tls};
 use icepilot_router::Price;
+use icepilot_store::{ConfigVersion, Location};
 use parking_lot::RwLock;
 
 pub use catalog::{CatalogConfig, CatalogKind};
@@ -35,20 +42,30 @@ pub use group::{GroupConfig, Priority};
 pub use guards::ApprovalsConfig;
 pub use identity::{Role, anyone};
 pub use incidents::{Format, IncidentsConfig, Receiver};
+pub use ingest::{IngestConfig, kept_copy};
 pub use listen::Listen;
+pub use overlay::{Overlay, is_editable};
 pub use policy::PolicyRule;
+pub use reference::reference;
 pub use selector::{Origin, Selector};
+pub use source::Invalid;
+pub use telemetry::{Collector, LogFormat, TelemetryConfig};
 pub use values::Secret;
 
 pub const DEFAULT_FILE: &str = "icepilot.toml";
 const EMBEDDED_CATALOG: &str = "lake";
-const DEFAULT_GROUP: &str = "default";
+pub const DEFAULT_GROUP: &str = "default";
+/// Beside `data_dir` and the format of the log, these are fixed while a server runs.
+const FIXED: [&str; 9] =
+    ["store", "listen", "limits", "catalogs", "column_cache", "maintenance", "ingest", "audit_key", "login_key"];
 const DEFAULT_ENGINES: [(&str, EngineKind); 2] =
     [("datafusion", EngineKind::DataFusion), ("duckdb", EngineKind::DuckDb { library: None, folders: Vec::new() })];
 
 #[derive(Clone, Debug)]
 pub struct Config {
     pub data_dir: PathBuf,
+    pub store: Location,
+    pub drain_timeout: Duration,
     pub listen: Listen,
     pub tls: Option<Tls>,
     pub limits: Limits,
@@ -66,6 +83,7 @@ pub struct Config {
     pub approvals: ApprovalsConfig,
     pub mask_key: Option<Secret>,
     pub audit_key: Option<Secret>,
+    pub login_key: Option<Secret>,
     /// For each engine, shared by its queries.
     pub query_memory: ByteSize,
     /// `None` if it is off.
@@ -75,10 +93,13 @@ pub struct Config {
     /// Those of `CALL system.set_policy`, once the store is open. Clones share them.
     set_policies: Arc<RwLock<Vec<PolicyRule>>>,
     pub incidents: IncidentsConfig,
-    /// Keys that the file sets and that nothing reads yet.
-    pub inert_keys: Vec<&'static str>,
-    /// For the audit chain, which says which of them have changed.
+    pub telemetry: TelemetryConfig,
+    pub ingest: IngestConfig,
+    /// The file's.
     pub sections: source::Sections,
+    /// What the API has set over them.
+    pub version: ConfigVersion,
+    pub origin: Arc<source::Source>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -100,14 +121,40 @@ impl Config {
     /// Reads `file`, or gives the defaults without one. `data_dir` wins over the file's.
     pub fn load(file: Option<&Path>, data_dir: Option<&Path>) -> anyhow::Result<Self> {
         let here = std::env::current_dir().context("could not find the working directory")?;
+        let folder = location::absolute(&here, file.and_then(Path::parent).unwrap_or(&here));
         let data_dir = data_dir.map(|path| location::absolute(&here, path));
-        let (file, text) = match file {
-            Some(file) => (file, source::read(file)?),
-            None => (Path::new(DEFAULT_FILE), String::new()),
-        };
-        let folder = location::absolute(&here, file.parent().unwrap_or(&here));
-        Self::parse(&text, &folder, data_dir, &|name| std::env::var(name).ok())
-            .map_err(|problem| anyhow!("{}:{}: {}", file.display(), problem.line(&text), problem.cause))
+        Ok(Self::read(source::Source { file: file.map(Into::into), text: String::new(), folder, data_dir })?)
+    }
+
+    /// The file and its certificates as they are now, without what the API has set.
+    pub fn reread(&self) -> Result<Self, Invalid> {
+        let new = Self::read(source::Source::clone(&self.origin))?;
+        let mut fixed = new.sections.changed_since(&self.sections);
+        fixed.retain(|name| name.split('.').next().is_some_and(|key| FIXED.contains(&key)));
+        let others = [
+            ("data_dir", new.data_dir != self.data_dir),
+            ("telemetry.log_format", new.telemetry.log_format != self.telemetry.log_format),
+            ("the engine of maintenance.remote", new.maintenance.remote != self.maintenance.remote),
+        ];
+        fixed.extend(others.into_iter().filter(|(_, has_changed)| *has_changed).map(|(name, _)| name.into()));
+        if !fixed.is_empty() {
+            return Err(Invalid(format!("a change of {} takes a restart", fixed.join(" or "))));
+        }
+        // A file that is read while it is being saved must not turn logins off.
+        if self.has_logins() && !new.has_logins() {
+            return Err(Invalid("removing the last user takes a restart, as it turns logins off".into()));
+        }
+        Ok(Self { set_policies: self.set_policies.clone(), ..new })
+    }
+
+    fn has_logins(&self) -> bool {
+        !self.users.is_empty() || self.oidc.is_some()
+    }
+
+    fn read(mut origin: source::Source) -> Result<Self, Invalid> {
+        origin.text = origin.file.as_deref().map(source::read).transpose()?.unwrap_or_default();
+        let origin = Arc::new(origin);
+        Self::parse(origin.clone(), &source::environment).map_err(|problem| origin.blame(problem))
     }
 
     /// The catalog of names that don't give one.
@@ -133,12 +180,7 @@ impl Config {
         self.data_dir.join("spill")
     }
 
-    fn parse(
-        text: &str,
-        folder: &Path,
-        data_dir: Option<PathBuf>,
-        environment: source::Environment,
-    ) -> Result<Self, source::Problem> {
-        resolve::config(source::parse(text, environment)?, folder, data_dir)
+    fn parse(origin: Arc<source::Source>, environment: source::Environment) -> Result<Self, source::Problem> {
+        resolve::config(source::parse(&origin.text, environment)?, origin)
     }
 }

@@ -25,6 +25,7 @@ pub struct PolicyRule {
     pub retention: Option<Autonomy>,
     pub quality: Option<Autonomy>,
     pub schema: Option<Autonomy>,
+    pub ingest: Option<Autonomy>,
     pub check_every: Option<Duration>,
     pub target_file_bytes: Option<u64>,
     pub keep_snapshots: Option<Duration>,
@@ -56,6 +57,7 @@ pub(super) fn resolve(policy: file::Policy, catalogs: &Names) -> Result<PolicyRu
         retention: policy.autonomy.retention,
         quality: policy.autonomy.quality,
         schema: policy.autonomy.schema,
+        ingest: policy.autonomy.ingest,
         check_every: positive("check_every", policy.check_every)?,
         target_file_bytes: policy.target_file_size.map(|size| size.0.as_u64()),
         keep_snapshots: policy.keep_snapshots.map(|age| age.0),
@@ -89,13 +91,15 @@ impl Config {
         // Pointing icepilot at someone's lake changes nothing in it until they say so.
         let is_embedded = self.catalogs.get(&table.catalog).is_some_and(|catalog| catalog.embedded);
         let layout = if is_embedded { Autonomy::ActAndReport } else { Autonomy::Suggest };
+        let freshness = self.ingest.contracts.iter().find(|it| it.table == *table).and_then(|it| it.freshness);
         let set = self.set_policies.read();
         let rules = matching(table, self.policies.iter().chain(&*set)).into_iter();
-        rules.fold(Policy { layout, ..Policy::DEFAULT }, |policy, rule| Policy {
+        rules.fold(Policy { layout, freshness, ..Policy::DEFAULT }, |policy, rule| Policy {
             layout: rule.layout.unwrap_or(policy.layout),
             retention: rule.retention.unwrap_or(policy.retention),
             quality: rule.quality.unwrap_or(policy.quality),
             schema: rule.schema.unwrap_or(policy.schema),
+            ingest: rule.ingest.unwrap_or(policy.ingest),
             check_every: rule.check_every.unwrap_or(policy.check_every),
             target_file_bytes: rule.target_file_bytes.or(policy.target_file_bytes),
             keep_snapshots: rule.keep_snapshots.or(policy.keep_snapshots),

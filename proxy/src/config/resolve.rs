@@ -2,26 +2,33 @@
 
 use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
-use std::path::{Path, PathBuf};
+use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytesize::ByteSize;
 use icepilot_access::{Pattern, is_private_url};
+use icepilot_lake::Database;
+use icepilot_store::Location;
 use toml::Spanned;
 use url::Url;
 
 use super::file::{self, File};
-use super::source::{Problem, Sections};
+use super::source::{Problem, Sections, Source};
+use super::suggest::did_you_mean;
 use super::values::{Period, Secret};
 use super::{
     CatalogConfig, Config, DEFAULT_GROUP, EMBEDDED_CATALOG, EngineConfig, EngineKind, MaintenanceConfig,
-    ResultCacheConfig, Selector, catalog, engine, group, guards, identity, incidents, listen, location, policy,
+    ResultCacheConfig, Selector, catalog, engine, group, guards, identity, incidents, ingest, listen, location, policy,
+    telemetry,
 };
 
 const DEFAULT_DATA_DIR: &str = "icepilot-data";
+/// Within the 30 seconds that Kubernetes allows by default.
+const DEFAULT_DRAIN_TIMEOUT: Duration = Duration::from_secs(20);
 
-pub fn config((file, sections): (File, Sections), folder: &Path, data_dir: Option<PathBuf>) -> Result<Config, Problem> {
-    let inert_keys = file.inert_keys();
+pub fn config((file, sections): (File, Sections), origin: Arc<Source>) -> Result<Config, Problem> {
+    let (folder, data_dir) = (&origin.folder, origin.data_dir.clone());
     let configured_dir = file.data_dir.as_deref().unwrap_or(Path::new(DEFAULT_DATA_DIR));
     let data_dir = data_dir.unwrap_or_else(|| location::absolute(folder, configured_dir));
     let listen = listen::addresses(file.listen, !file.users.is_empty() || file.oidc.is_some())?;
@@ -58,8 +65,14 @@ pub fn config((file, sections): (File, Sections), folder: &Path, data_dir: Optio
         file.policies.into_iter().map(|rule| policy::resolve(rule, &catalog_names)).collect::<Result<_, _>>()?;
 
     let incidents = incidents::resolve(file.incidents, file.notifications, &catalog_names)?;
+    let ingest = ingest::resolve((file.contracts_dir, file.ingest, file.kafka), (folder, &data_dir), &catalog_names)?;
     let maintenance = maintenance(file.maintenance, &engines)?;
-    Ok(Config {
+    let store = file.store.as_ref().map(|url| shared_store(url, file.audit_key.is_some())).transpose()?;
+    let config = Config {
+        store: store.unwrap_or_else(|| Location::File(data_dir.join("store.db"))),
+        drain_timeout: file.drain_timeout.map_or(DEFAULT_DRAIN_TIMEOUT, |period| period.0),
+        telemetry: telemetry::resolve(file.telemetry)?,
+        login_key: file.login_key,
         data_dir,
         listen,
         tls: file.tls.map(|tls| listen::tls(tls, folder)).transpose()?,
@@ -84,9 +97,21 @@ pub fn config((file, sections): (File, Sections), folder: &Path, data_dir: Optio
         policies,
         set_policies: Default::default(),
         incidents,
-        inert_keys,
+        ingest,
         sections,
-    })
+        version: Default::default(),
+        origin,
+    };
+    config.check_selectors(&file.selectors).map(|()| config)
+}
+
+fn shared_store(url: &Spanned<Secret>, has_audit_key: bool) -> Result<Location, Problem> {
+    let cause = match location::database(Path::new("/"), url.get_ref().expose()) {
+        Ok(Database::Postgres(url)) if has_audit_key => return Ok(Location::Postgres(url)),
+        Ok(Database::Postgres(_)) => "`store` needs `audit_key`, since all replicas must seal the audit chain alike",
+        _ => "`store` must be a URL such as \"postgresql://user:password@host/database\"; leave it out for SQLite",
+    };
+    Err(Problem::at(url, cause))
 }
 
 fn maintenance(
@@ -159,10 +184,11 @@ impl<'a> Names<'a> {
         names.get_ref().iter().map(|name| self.find(name.get_ref(), name)).collect()
     }
 
-    pub fn find(&self, name: &str, place: &Spanned<String>) -> Result<String, Problem> {
+    pub fn find<T>(&self, name: &str, place: &Spanned<T>) -> Result<String, Problem> {
         let Self { kind, known } = self;
         if !known.contains(&name) {
-            return Err(Problem::at(place, format!("{kind} \"{name}\" is not defined (known: {})", known.join(", "))));
+            let (all, suggestion) = (known.join(", "), did_you_mean(name, known.iter().copied()));
+            return Err(Problem::at(place, format!("{kind} \"{name}\" is not defined (known: {all}){suggestion}")));
         }
         Ok(name.into())
     }

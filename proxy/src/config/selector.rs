@@ -9,7 +9,7 @@ use toml::Spanned;
 
 use super::resolve::Names;
 use super::source::Problem;
-use super::{Config, file};
+use super::{Config, DEFAULT_GROUP, file};
 
 #[derive(Clone, Debug)]
 pub struct Selector {
@@ -41,6 +41,31 @@ impl Config {
         self.select(connected, origin)
     }
 
+    /// A selector by user alone is how an admin guards someone. If it were passed over, they would lose those guards.
+    pub(super) fn check_selectors(&self, places: &[Spanned<file::Selector>]) -> Result<(), Problem> {
+        let mut members = Vec::from_iter(self.users.iter().map(|(name, user)| (name, &*user.standing.group)));
+        if self.users.is_empty() || self.oidc.is_some() {
+            // A pattern matches itself, and so stands for those whom the file doesn't name.
+            let patterns = self.selectors.iter().filter_map(|selector| Some(&selector.user.as_ref()?.0));
+            members.extend(patterns.filter(|it| !self.users.contains_key(*it)).map(|it| (it, DEFAULT_GROUP)));
+        }
+        for (user, own) in members {
+            let origin = Origin { user, ..Origin::default() };
+            let Some((first, place)) = self.selectors.iter().zip(places).find(|(it, _)| it.matches(origin)) else {
+                continue;
+            };
+            if !self.groups[self.select(own, origin)].guards.is_as_strict_as(&self.groups[&first.group].guards) {
+                let group = &first.group;
+                let cause = format!(
+                    "the selector would not give \"{user}\" the guards of group \"{group}\", \
+                     which lacks some of their own group \"{own}\"; give it those too"
+                );
+                return Err(Problem::at(place, cause));
+            }
+        }
+        Ok(())
+    }
+
     fn select<'a>(&'a self, floor: &'a str, origin: Origin) -> &'a str {
         let guards = |name: &str| self.groups.get(name).map(|group| &group.guards);
         let is_safe =
@@ -61,9 +86,17 @@ impl Selector {
             file::Protocol::Mysql => Protocol::Mysql,
             file::Protocol::Flight => Protocol::Flight,
             file::Protocol::Mcp => Protocol::Mcp,
+            file::Protocol::Api => Protocol::Api,
         });
         let [user, application_name, tag] = [user, application_name, tag].map(|text| text.clone().map(Pattern));
         Ok(Self { user, protocol, application_name, tag, group: groups.find(group.get_ref(), group)? })
+    }
+
+    /// Whether it gives the user that group by what a session says of itself.
+    pub fn is_for_sessions_of(&self, user: &str, group: &str) -> bool {
+        (self.application_name.is_some() || self.tag.is_some())
+            && self.group == group
+            && self.user.as_ref().is_none_or(|pattern| pattern.matches(user))
     }
 
     fn matches(&self, origin: Origin) -> bool {

@@ -8,10 +8,13 @@ use super::*;
 
 const SQL_CATALOG: &str = "[catalogs.prod]\ntype = 'sql'\nuri = 'sqlite:///c.db'\nwarehouse = 'file:///w'\n";
 
+fn origin(text: &str) -> Arc<source::Source> {
+    Arc::new(source::Source { text: text.into(), folder: "/etc/icepilot".into(), ..Default::default() })
+}
+
 fn parse(text: &str) -> Result<Config, String> {
     let environment = |name: &str| (name == "PASSWORD").then(|| "hunter2".to_owned());
-    Config::parse(text, Path::new("/etc/icepilot"), None, &environment)
-        .map_err(|problem| format!("{}: {}", problem.line(text), problem.cause))
+    Config::parse(origin(text), &environment).map_err(|problem| format!("{}: {}", problem.line(text), problem.cause))
 }
 
 #[test]
@@ -20,7 +23,7 @@ fn an_empty_file_serves_the_embedded_lake_on_loopback() {
     assert_eq!(config.default_catalog(), "lake");
     assert_eq!(config.catalogs["lake"].address(), "/etc/icepilot/icepilot-data/catalog.db");
     assert_eq!(config.listen.postgres.to_string(), "127.0.0.1:5433");
-    assert!(config.groups.contains_key("default") && config.engines.is_empty() && config.inert_keys.is_empty());
+    assert!(config.groups.contains_key("default") && config.engines.is_empty());
 }
 
 #[test]
@@ -40,7 +43,7 @@ fn the_manual_shows_a_file_that_loads() {
 fn the_manual_shows_catalogs_that_load() {
     let examples = include_str!("../../../docs/catalogs.md").split("```toml\n").skip(1);
     let text: String = examples.filter_map(|rest| rest.split("```").next()).collect();
-    let config = Config::parse(&text, Path::new("/"), None, &|_| Some("hunter2".into())).unwrap();
+    let config = Config::parse(origin(&text), &|_| Some("hunter2".into())).unwrap();
     assert_eq!(config.catalogs.len(), 7);
     assert_eq!(config.catalogs["glue"].properties["rest.sigv4-enabled"], "true");
     assert!(!format!("{config:?}").contains("hunter2"));
@@ -55,15 +58,23 @@ fn the_manual_shows_users_and_guards_that_load() {
     ];
     for page in pages {
         let text: String = page.split("```toml\n").skip(1).filter_map(|rest| rest.split("```").next()).collect();
-        let config = Config::parse(&text, Path::new("/"), None, &|_| Some("https://hunter2".into())).unwrap();
-        assert!(!config.sections.is_empty() && !format!("{config:?}").contains("hunter2"));
+        let config = Config::parse(origin(&text), &|_| Some("https://hunter2".into())).unwrap();
+        assert!(!config.sections.0.is_empty() && !format!("{config:?}").contains("hunter2"));
     }
+}
+
+#[test]
+fn the_reference_in_the_manual_is_the_one_that_the_code_gives() {
+    let manual = include_str!("../../../docs/config_reference.md");
+    assert!(manual.trim_end() == reference(), "run: icepilot config reference > docs/config_reference.md");
 }
 
 #[test]
 fn problems_name_their_line_and_cause() {
     for (text, expected) in [
-        ("\n\ndata_dri = 'x'", "3: unknown key `data_dri`"),
+        ("\n\ndata_dri = 'x'", "3: unknown key `data_dri`; did you mean \"data_dir\"?"),
+        ("\nstore = 'postgresql://db/x'", "2: `store` needs `audit_key`"),
+        ("[telemetry]\nsample_ratio = 2", "2: `sample_ratio` must be between 0 and 1"),
         ("[listen]\npostgres = 5433", "2: expected an IP address and port"),
         ("[listen]\n\nflight = '0.0.0.0:1'", "3: listen.flight must be a loopback address"),
         ("[listen]\nmysql = 'nowhere'", "2: \"nowhere\" is not an IP address"),
@@ -189,11 +200,11 @@ fn the_most_specific_policy_wins_setting_by_setting() {
 }
 
 #[test]
-fn files_from_windows_load_and_inert_keys_are_listed() {
-    let text = "\u{feff}contracts_dir = 'c'\r\n[groups.g]\r\nengines = ['duckdb']\r\nresult_cache = true\r\n";
+fn files_from_windows_load() {
+    let text = "\u{feff}drain_timeout = '7s'\r\n[groups.g]\r\nengines = ['duckdb']\r\nresult_cache = true\r\n";
     for bytes in [text.as_bytes().to_vec(), text.encode_utf16().flat_map(u16::to_le_bytes).collect()] {
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, bytes).unwrap();
-        assert_eq!(Config::load(Some(file.path()), None).unwrap().inert_keys, ["contracts_dir"]);
+        assert_eq!(Config::load(Some(file.path()), None).unwrap().drain_timeout.as_secs(), 7);
     }
 }

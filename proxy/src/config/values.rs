@@ -13,8 +13,10 @@ use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 use strum::VariantArray;
 
+use super::suggest::did_you_mean;
+
 /// A password or key, which no message or log shows.
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub struct Secret(pub(super) String);
 
 impl Secret {
@@ -66,9 +68,11 @@ impl<'de> Deserialize<'de> for Operations {
             "ddl" => matches!(operation, Create | Alter | Drop),
             name => operation.to_string() == name,
         };
-        if names.is_empty() || names.iter().any(|name| !all.iter().any(|operation| stands_for(name, operation))) {
+        let unknown = names.iter().find(|name| !all.iter().any(|operation| stands_for(name, operation)));
+        if names.is_empty() || unknown.is_some() {
             let known: Vec<_> = all.iter().map(Operation::to_string).collect();
-            return Err(D::Error::custom(format!("expected some of {}, write, ddl and all", known.join(", "))));
+            let hint = unknown.map(|name| did_you_mean(name, known.iter().map(String::as_str))).unwrap_or_default();
+            return Err(D::Error::custom(format!("expected some of {}, write, ddl and all{hint}", known.join(", "))));
         }
         Ok(Self(all.iter().filter(|it| names.iter().any(|name| stands_for(name, it))).copied().collect()))
     }

@@ -61,11 +61,11 @@ pub async fn run(options: Options, cpu: &Handle) -> anyhow::Result<()> {
 }
 
 async fn show(server: &mut Server, catalog: &str, scale: u32) -> anyhow::Result<TableName> {
-    let table = readings::unused_name(&server.lake, catalog).await?;
+    let table = readings::unused_name(&server.gateway.lake(), catalog).await?;
     let files = readings::FILES_PER_SCALE * u64::from(scale);
     let rows = report::count(files * readings::ROWS_PER_FILE, "row");
     report::print(format_args!("[1/4] Writing {table}: {rows} in {files} small files, with device in random order"))?;
-    readings::generate(&server.lake, &table, files).await?;
+    readings::generate(&server.gateway.lake(), &table, files).await?;
 
     report::print(format_args!("[2/4] Running {} queries that filter on device", workload::QUERIES))?;
     let before = workload::run(server, &table, Phase::Before).await?;
@@ -126,10 +126,12 @@ fn invite(server: &Server, table: &TableName) -> anyhow::Result<()> {
     let address = server.addresses.postgres;
     report::print(format_args!(
         "\nStill serving; Ctrl-C stops. In another terminal:\n\n  psql -h {} -p {} -U demo -d {}\n\n  {};\n  \
-         SELECT kind, status, reason, files_before, files_after FROM icepilot.operations;\n",
+         SELECT kind, status, reason, files_before, files_after FROM icepilot.operations;\n\n\
+         The console is at http://{}/\n",
         address.ip(),
         address.port(),
         table.catalog,
         workload::query(table, 0),
+        server.addresses.http,
     ))
 }

@@ -60,7 +60,7 @@ pub async fn run(server: &Server, table: &TableName, phase: Phase) -> anyhow::Re
     }
     Ok(Measured {
         answers,
-        data_files: server.lake.table(table).await?.data_files().len(),
+        data_files: server.gateway.lake().table(table).await?.data_files().len(),
         files_scanned: median(files),
         bytes_scanned: median(bytes),
         engines: engines.into_iter().collect(),
@@ -77,7 +77,7 @@ async fn logged(server: &Server, user: &str) -> anyhow::Result<Vec<[String; 3]>>
     );
     let deadline = Instant::now() + Duration::from_secs(30);
     loop {
-        server.log.flush().await;
+        server.gateway.log().flush().await;
         let rows = connection.rows(&sql).await?;
         if rows.len() == QUERIES as usize {
             return Ok(rows);

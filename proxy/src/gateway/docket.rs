@@ -13,11 +13,14 @@ use icepilot_types::{QueryError, SqlState, TextWriter, Zone};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
+use crate::telemetry::QueryId;
+
 /// Beside one of these, a constant of a statement that reads no rows is taken for a secret.
 const SECRET_WORDS: [&str; 6] = ["password", "secret", "identified", "token", "credential", "key"];
 
 #[derive(Default)]
 pub(super) struct Docket {
+    pub id: QueryId,
     pub text: Arc<str>,
     pub parameters: Vec<ArrayRef>,
     /// `None` for PostgreSQL's dialect.
@@ -32,6 +35,8 @@ pub(super) struct Docket {
     pub views: Mutex<BTreeSet<String>>,
     /// The id of the one that it has spent, and what that was for.
     pub approval: OnceLock<(i64, Vec<u8>)>,
+    /// Whether it has asked for one, and not got it.
+    pub awaits_approval: AtomicBool,
     /// Whether the binder has asked for a setting or a variable.
     pub reads_session: AtomicBool,
     /// Whether it is running on its connection's thread, which other connections are waiting for.
@@ -40,6 +45,8 @@ pub(super) struct Docket {
     pub audited: Mutex<Option<Vec<String>>>,
     /// Once it is in the queue of intents. The names of its files have it.
     pub operation_id: OnceLock<String>,
+    /// How each engine fared when it was routed.
+    pub standings: OnceLock<String>,
     pub disclosure: OnceLock<Arc<Disclosure>>,
 }
 

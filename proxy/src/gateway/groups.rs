@@ -2,32 +2,51 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use anyhow::Context;
 use bytesize::ByteSize;
-use icepilot_engines::{DataFusion, DuckDb, Limits, Spark, Trino};
-use icepilot_lake::Lake;
+use icepilot_engines::Limits;
 use icepilot_router::{Dialect, Engine, Group, GuardSet, Guards, NamedEngine, Objective, Queue, QueueLimits};
 
-use super::threads::Threads;
-use crate::config::{Cluster, Config, EngineKind, GroupConfig, Priority};
+use super::generation::{Lasting, Shared};
+use super::threads;
+use crate::config::{Config, EngineKind, GroupConfig, Priority};
 use crate::state;
 
 pub(super) struct Builder<'a> {
     pub config: &'a Config,
-    pub lake: &'a Lake,
-    pub threads: &'a Threads,
+    pub lasting: &'a Lasting,
+    /// Its engines and queues are kept wherever they still fit.
+    pub earlier: Option<&'a Shared>,
+    pub instances: Vec<Instance>,
+}
+
+#[derive(Clone)]
+pub(super) struct Instance(Recipe, Arc<dyn Engine>);
+
+/// All that an engine is started from.
+#[derive(Clone, PartialEq)]
+struct Recipe {
+    kind: EngineKind,
+    /// They set it apart from others that are alike.
+    names: Vec<String>,
+    memory: ByteSize,
+    lowered: Option<Priority>,
 }
 
 impl Builder<'_> {
     /// The configured engines that could be started.
-    pub fn engines(&self) -> anyhow::Result<Vec<NamedEngine>> {
+    pub fn engines(&mut self) -> anyhow::Result<Vec<NamedEngine>> {
         let mut engines = Vec::new();
         for (name, settings) in self.config.engines_or_defaults() {
-            match self.start(&settings.kind, &[&name], settings.memory) {
+            match self.start(&settings.kind, &[&name], settings.memory, None) {
                 Ok(engine) => {
-                    let engine = NamedEngine::new(name, engine, settings.largest_scan.map(|size| size.as_u64()));
+                    let mut earlier = self.earlier.iter().flat_map(|earlier| &earlier.engines);
+                    let known = earlier.find(|known| Arc::ptr_eq(&known.engine, &engine)).cloned();
+                    let mut engine = known.unwrap_or_else(|| NamedEngine::new(name, engine, None));
+                    engine.largest_scan_bytes = settings.largest_scan.map(|size| size.as_u64());
                     engines.push(engine.in_cluster(settings.kind.is_cluster()).priced(settings.price));
                 }
                 Err(error) if matches!(settings.kind, EngineKind::DuckDb { .. }) => tracing::warn!(
@@ -41,15 +60,16 @@ impl Builder<'_> {
     }
 
     /// The engine for system tables.
-    pub fn own_engine(&self) -> anyhow::Result<NamedEngine> {
-        Ok(NamedEngine::new("icepilot".into(), self.start(&EngineKind::DataFusion, &[], None)?, None))
+    pub fn own_engine(&mut self) -> anyhow::Result<NamedEngine> {
+        Ok(NamedEngine::new("icepilot".into(), self.start(&EngineKind::DataFusion, &[], None, None)?, None))
     }
 
-    pub fn groups(&self, engines: &[NamedEngine]) -> anyhow::Result<BTreeMap<String, Arc<Group>>> {
+    pub fn groups(&mut self, engines: &[NamedEngine]) -> anyhow::Result<BTreeMap<String, Arc<Group>>> {
         let (key, mut groups) = (state::hash_key(self.config)?, BTreeMap::new());
         for (name, settings) in &self.config.groups {
             let pool = self.pool(name, settings, engines);
             let pool = pool.with_context(|| format!("could not start the engines of group \"{name}\""))?;
+            let queue = self.earlier.and_then(|earlier| earlier.groups.get(name)).map(|group| group.queue.clone());
             let group = Group {
                 name: name.clone(),
                 finisher: self.finisher(name, settings, &pool)?,
@@ -59,10 +79,10 @@ impl Builder<'_> {
                 learning: settings.learning,
                 guards: Guards { group: name.clone(), set: settings.guards.clone(), hash_key: key.clone() },
                 rules: settings.rules.clone(),
-                queue: Queue::new(name, settings.queue),
+                queue: queue.unwrap_or_else(|| Queue::new(name, settings.queue).into()),
                 statement_timeout: settings.statement_timeout,
                 result_cache: settings.result_cache,
-                cpu: self.threads.of(settings.priority),
+                cpu: self.lasting.threads.of(self.lowered(settings.priority))?,
             };
             groups.insert(name.clone(), Arc::new(group));
         }
@@ -79,22 +99,23 @@ impl Builder<'_> {
             learning: false,
             guards: Guards { group: name.into(), set: GuardSet::default(), hash_key: state::hash_key(self.config)? },
             rules: Vec::new(),
-            queue: Queue::new(name, QueueLimits { max_concurrent: None, max_queued: 0, timeout: Duration::ZERO }),
+            queue: Queue::new(name, QueueLimits { max_concurrent: None, max_queued: 0, timeout: Duration::ZERO })
+                .into(),
             statement_timeout: None,
             result_cache: false,
-            cpu: self.threads.of(Priority::Normal),
+            cpu: self.lasting.threads.of(self.lowered(Priority::Normal))?,
         })
     }
 
     /// The group's DataFusion, or else one of its own within its memory.
-    fn finisher(&self, name: &str, group: &GroupConfig, pool: &[NamedEngine]) -> anyhow::Result<Arc<dyn Engine>> {
+    fn finisher(&mut self, name: &str, group: &GroupConfig, pool: &[NamedEngine]) -> anyhow::Result<Arc<dyn Engine>> {
         let configured = self.config.engines_or_defaults();
         let is_datafusion = |engine: &&NamedEngine| {
             configured.get(&engine.name).is_some_and(|settings| matches!(settings.kind, EngineKind::DataFusion))
         };
         match pool.iter().find(is_datafusion) {
             Some(engine) => Ok(engine.engine.clone()),
-            None => self.start(&EngineKind::DataFusion, &["", name], group.memory),
+            None => self.start(&EngineKind::DataFusion, &["", name], group.memory, None),
         }
     }
 
@@ -105,39 +126,52 @@ impl Builder<'_> {
     }
 
     /// An engine in process has one memory limit and one set of threads, so a group that differs gets its own.
-    fn pool(&self, name: &str, group: &GroupConfig, engines: &[NamedEngine]) -> anyhow::Result<Vec<NamedEngine>> {
-        let is_apart = group.memory.is_some() || self.threads.are_lowered(group.priority);
-        let configured = self.config.engines_or_defaults();
+    fn pool(&mut self, name: &str, group: &GroupConfig, engines: &[NamedEngine]) -> anyhow::Result<Vec<NamedEngine>> {
+        let (lowered, configured) = (self.lowered(group.priority), self.config.engines_or_defaults());
+        let is_apart = group.memory.is_some() || lowered.is_some();
         let is_member = |engine: &&NamedEngine| group.engines.as_ref().is_none_or(|names| names.contains(&engine.name));
-        let instance = |engine: &NamedEngine| {
-            let Some(settings) =
-                configured.get(&engine.name).filter(|settings| is_apart && !settings.kind.is_cluster())
-            else {
-                return Ok(engine.clone());
-            };
-            let start = || self.start(&settings.kind, &[&engine.name, name], group.memory.or(settings.memory));
-            Ok(engine.with_engine(self.threads.inherit(group.priority, start)??))
+        let instance = |engine: &NamedEngine| match configured.get(&engine.name) {
+            Some(settings) if is_apart && !settings.kind.is_cluster() => {
+                let own =
+                    self.start(&settings.kind, &[&engine.name, name], group.memory.or(settings.memory), lowered)?;
+                Ok(engine.with_engine(own))
+            }
+            _ => Ok(engine.clone()),
         };
         engines.iter().filter(is_member).map(instance).collect()
     }
 
-    /// `names` set its folder for spills apart from the others'.
-    fn start(&self, kind: &EngineKind, names: &[&str], memory: Option<ByteSize>) -> anyhow::Result<Arc<dyn Engine>> {
-        let names: Vec<_> = names.iter().map(hex::encode).collect();
-        let limits = Limits {
-            memory_bytes: memory.unwrap_or(self.config.query_memory).as_u64(),
-            threads: std::thread::available_parallelism().map_or(1, usize::from),
-            spill_dir: self.config.spill_dir().join(format!("engine-{}", names.join("-"))),
+    /// `None` if no group has a higher one.
+    fn lowered(&self, priority: Priority) -> Option<Priority> {
+        self.config.groups.values().any(|group| group.priority > priority).then_some(priority)
+    }
+
+    fn start(
+        &mut self,
+        kind: &EngineKind,
+        names: &[&str],
+        memory: Option<ByteSize>,
+        lowered: Option<Priority>,
+    ) -> anyhow::Result<Arc<dyn Engine>> {
+        let (names, memory) =
+            (names.iter().map(|name| name.to_string()).collect(), memory.unwrap_or(self.config.query_memory));
+        let recipe = Recipe { kind: kind.clone(), names, memory, lowered };
+        let engine = match self.earlier.iter().flat_map(|earlier| &earlier.instances).find(|it| it.0 == recipe) {
+            Some(Instance(_, engine)) => engine.clone(),
+            None => threads::inherit(lowered, || self.launch(&recipe))??,
         };
-        Ok(match kind {
-            EngineKind::DataFusion => Arc::new(DataFusion::new(&limits)?),
-            EngineKind::Trino(Cluster(endpoint)) => Arc::new(Trino::new(endpoint.clone())?),
-            EngineKind::Spark(Cluster(endpoint)) => Arc::new(Spark::new(endpoint.clone())?),
-            EngineKind::DuckDb { library, folders } => {
-                let warehouses = self.lake.catalogs().filter_map(|catalog| catalog.warehouse());
-                let readable: Vec<_> = warehouses.chain(folders.iter().filter_map(|folder| folder.to_str())).collect();
-                Arc::new(DuckDb::load(library.as_deref(), &readable, &limits)?)
-            }
-        })
+        self.instances.push(Instance(recipe, engine.clone()));
+        Ok(engine)
+    }
+
+    fn launch(&self, recipe: &Recipe) -> anyhow::Result<Arc<dyn Engine>> {
+        static LAUNCHED: AtomicU64 = AtomicU64::new(0);
+        let limits = Limits {
+            memory_bytes: recipe.memory.as_u64(),
+            threads: std::thread::available_parallelism().map_or(1, usize::from),
+            spill_dir: self.config.spill_dir().join(format!("engine-{}", LAUNCHED.fetch_add(1, Ordering::Relaxed))),
+        };
+        let warehouses = self.lasting.lake.catalogs().filter_map(|catalog| catalog.warehouse());
+        recipe.kind.start(&Vec::from_iter(warehouses), &limits)
     }
 }

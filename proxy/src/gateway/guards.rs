@@ -11,7 +11,7 @@ use icepilot_store::{Event, EventKind};
 use icepilot_types::{QueryError, SqlState};
 
 use super::request::Request;
-use super::system;
+use super::{Identity, system};
 
 impl Request {
     pub fn warden(&self) -> Warden<'_> {
@@ -38,6 +38,20 @@ impl Request {
             Err(_) if !warden.guards.set.masks_tags() => warden.check_unrestricted(name, None),
             Err(error) => Err(error),
         }
+    }
+
+    /// Before a commit of what `writer` was allowed to stage, perhaps under an earlier config.
+    pub fn check_unchanged(&self, writer: &Identity) -> Result<(), QueryError> {
+        let (principal, groups) = (self.identity.principal(), &self.shared.groups);
+        principal.check()?;
+        let guards = groups.get(&writer.group.name).map(|group| &group.guards.set);
+        let is_own = Arc::ptr_eq(&writer.client.principal, &self.identity.client.principal)
+            || writer.group.guards.set.is_as_strict_as(&self.identity.group.guards.set);
+        if principal.standing == writer.principal().standing && guards == Some(&writer.group.guards.set) && is_own {
+            return Ok(());
+        }
+        let error = SqlState::SerializationFailure.error("the user's rights or guards changed during the transaction");
+        Err(error.with_hint("Nothing was committed. Run the transaction again."))
     }
 
     /// For tables that a transaction read earlier, and would go on reading with the tags that they had then.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use icepilot_lake::TableName;
-use icepilot_maintenance::{EngineState, Host, Rerun, Verdict};
+use icepilot_maintenance::{Caution, EngineState, Host, Rerun, Verdict};
 use icepilot_router::{Circuit, Group, Guarded, NamedEngine};
 use icepilot_sql::Source;
 use icepilot_types::SqlState;
@@ -18,32 +18,41 @@ use crate::notify;
 #[async_trait]
 impl Host for Gateway {
     async fn verify(&self, table: &TableName, branch: Option<&str>) -> Vec<Verdict> {
-        self.0.verify(table, &View::default().on(branch.map(Into::into))).await
+        self.shared().verify(table, &View::default().on(branch.map(Into::into))).await
     }
 
     fn can_rerun(&self, table: &TableName) -> bool {
-        self.0.config.rerun_webhook(table).is_some()
+        self.config().rerun_webhook(table).is_some()
     }
 
     async fn rerun(&self, request: &Rerun) -> Result<(), String> {
-        notify::ask_for_rerun(&self.0.config, request).await
+        notify::ask_for_rerun(&self.config(), request).await
+    }
+
+    fn leads(&self) -> bool {
+        self.replicas().leads()
+    }
+
+    fn caution(&self) -> Caution {
+        self.config().incidents.caution
     }
 
     fn engines(&self) -> Vec<EngineState> {
+        let shared = self.shared();
         let is_down = |engine: &NamedEngine| engine.breaker().circuit == Circuit::Open;
         let state = |engine: &NamedEngine| {
             let depends = |group: &&Arc<Group>| {
                 let (own, others): (Vec<_>, Vec<_>) = group.engines.iter().partition(|it| it.name == engine.name);
                 !own.is_empty() && others.into_iter().all(is_down)
             };
-            let sole_groups = self.0.groups.values().filter(depends).map(|group| group.name.clone()).collect();
+            let sole_groups = shared.groups.values().filter(depends).map(|group| group.name.clone()).collect();
             EngineState { name: engine.name.clone(), is_down: is_down(engine), sole_groups }
         };
-        self.0.engines.iter().map(state).collect()
+        shared.engines.iter().map(state).collect()
     }
 
     fn set_under_repair(&self, tables: HashMap<TableName, i64>) {
-        *self.0.under_repair.write() = tables;
+        *self.shared().under_repair.write() = tables;
     }
 }
 

@@ -56,13 +56,14 @@ impl Request {
 impl Gateway {
     /// Learns what the views that others make are made from. It never ends.
     pub async fn watch_views(&self) {
+        let lake = self.lake();
         let watch = async |catalog: &dyn Catalog| {
             let mut seen = HashSet::new();
             loop {
                 tokio::time::sleep(if catalog.lists_cheaply() { VIEWS_EVERY } else { DEAR_VIEWS_EVERY }).await;
-                let listing = self.0.lake.listing(catalog.name()).await.unwrap_or_default();
+                let listing = lake.listing(catalog.name()).await.unwrap_or_default();
                 for name in &listing.views {
-                    if let Ok(Some(view)) = self.0.lake.view(name).await
+                    if let Ok(Some(view)) = lake.view(name).await
                         && seen.insert(view.metadata_location.clone())
                     {
                         let exists = |it: &TableName| {
@@ -75,15 +76,15 @@ impl Gateway {
                 }
             }
         };
-        futures::future::join_all(self.0.lake.catalogs().map(watch)).await;
+        futures::future::join_all(lake.catalogs().map(watch)).await;
     }
 
     /// One that was made here has its columns' lineage already.
     async fn note_view(&self, view: &View, sources: Vec<TableName>) -> Result<(), icepilot_store::StoreError> {
-        let known = self.0.store.edges(&view.name.to_string(), Direction::Upstream).await?;
+        let known = self.store().edges(&view.name.to_string(), Direction::Upstream).await?;
         if known.iter().all(|edge| edge.columns.is_none() || edge.origin != Origin::View) {
             let edges: Vec<_> = sources.iter().map(|source| whole(source, &view.name, Origin::View)).collect();
-            self.0.store.add_lineage(&edges).await?;
+            self.store().add_lineage(&edges).await?;
         }
         Ok(())
     }

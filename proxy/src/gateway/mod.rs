@@ -5,6 +5,7 @@ mod call;
 mod describe;
 mod docket;
 mod explain;
+mod generation;
 mod groups;
 mod guards;
 mod host;
@@ -12,9 +13,12 @@ mod lineage;
 mod mysql;
 mod native;
 mod plans;
+mod reconfigure;
 mod record;
+mod replay;
 mod request;
 mod resolve;
+mod running;
 mod session;
 mod settings;
 mod stream;
@@ -26,59 +30,39 @@ mod transaction;
 mod turn;
 mod verifiers;
 mod view;
+mod viewer;
 mod write;
 
-use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use icepilot_access::{Logins, Principal, TOKEN_USER, without_keys};
-use icepilot_lake::{Lake, TableName};
-use icepilot_maintenance::{Examiner, Procedures, Setup};
-use icepilot_protocols::{Backend, Client};
-use icepilot_router::{Budgets, Group, GuardSet, NamedEngine, ResultCache, Warden};
+use icepilot_ingest::Gates;
+use icepilot_lake::Lake;
+use icepilot_maintenance::Procedures;
+use icepilot_protocols::{Backend, Client, Protocol, Relay, Tls};
+use icepilot_router::{Budgets, Group, NamedEngine, Warden};
 use icepilot_store::{AuditLog, Event, EventKind, QueryLog, Store};
 use icepilot_types::{QueryError, SqlState};
-use parking_lot::RwLock;
-use tokio::runtime::Handle;
+use tokio::sync::watch;
 
-use crate::config::{Config, anyone};
-use crate::state;
-use approval::Approvals;
-use plans::Plans;
+use crate::config::Config;
+use crate::replicas::Replicas;
+pub use approval::Approvals;
+pub use generation::Services;
+use generation::Shared;
+pub use replay::Replayed;
+pub use running::{Running, RunningQuery};
 use session::Session;
-use syntax::ParsedQueries;
-use threads::Threads;
+pub use system::{ContractState, engine_status, store_failure};
+pub use viewer::Viewer;
 
-pub struct Gateway(Arc<Shared>);
-
-struct Shared {
-    config: Config,
-    lake: Arc<Lake>,
-    store: Store,
-    log: QueryLog,
-    audit: AuditLog,
-    logins: Logins,
-    groups: BTreeMap<String, Arc<Group>>,
-    /// Has no guards, and runs only the admin's verifiers.
-    verifying: Arc<Group>,
-    /// The guards of all the groups. What one of them masks is kept out of what anyone's statements leave behind.
-    everyone: GuardSet,
-    budgets: Arc<Budgets>,
-    /// Every engine that was started, once.
-    engines: Vec<NamedEngine>,
-    /// Answers queries that read only system tables, whatever the group's engines and the session's pin.
-    own_engine: NamedEngine,
-    procedures: Procedures,
-    examiner: Examiner,
-    parsed: ParsedQueries,
-    plans: Plans,
-    results: ResultCache,
-    /// With the ids of their incidents.
-    under_repair: RwLock<HashMap<TableName, i64>>,
-    _threads: Threads,
+/// Clones are the same gateway.
+#[derive(Clone)]
+pub struct Gateway {
+    current: watch::Sender<Arc<Shared>>,
 }
 
-/// Who runs a statement. All but the group is fixed at login, and no other group has weaker guards than the first.
+/// Who runs a statement. The session's settings may choose another group, but none with weaker guards than the user's.
 #[derive(Clone)]
 struct Identity {
     client: Client,
@@ -103,103 +87,105 @@ impl Identity {
 }
 
 impl Gateway {
-    pub async fn new(
-        config: &Config,
-        lake: Arc<Lake>,
-        store: Store,
-        (log, audit): (QueryLog, AuditLog),
-        maintenance: Setup,
-        cpu: Handle,
-    ) -> anyhow::Result<Self> {
-        let threads = Threads::start(config, cpu)?;
-        let builder = groups::Builder { config, lake: &lake, threads: &threads };
-        let (engines, own_engine) = (builder.engines()?, builder.own_engine()?);
-        let groups = builder.groups(&engines)?;
-        let verifying = Arc::new(builder.unguarded("system:verifiers", &engines, &own_engine)?);
-        let watched = engines.clone();
-        let is_busy = Arc::new(move || watched.iter().any(|engine| engine.running() > 0));
-        let procedures = Procedures::open(lake.clone(), store.clone(), Setup { is_busy, ..maintenance }).await?;
-        let results = ResultCache::new(config.result_cache.size.as_u64(), config.result_cache.max_result.as_u64());
+    pub async fn new(config: Config, services: Services) -> anyhow::Result<Self> {
         record::describe_metrics();
-        let logins = Logins::new(state::users(config)?, config.oidc.clone(), anyone(), store.clone(), audit.clone());
-        Ok(Self(Arc::new(Shared {
-            config: config.clone(),
-            lake,
-            store,
-            log,
-            audit,
-            logins,
-            groups,
-            verifying,
-            everyone: config.all_guards(),
-            budgets: Arc::default(),
-            engines,
-            own_engine,
-            procedures,
-            examiner: Examiner::default(),
-            parsed: ParsedQueries::new(),
-            plans: Plans::new(),
-            results,
-            under_repair: RwLock::default(),
-            _threads: threads,
-        })))
+        let gateway = Self { current: watch::Sender::new(Shared::first(config, services).await?) };
+        reconfigure::publish(&gateway.shared());
+        Ok(gateway)
     }
 
-    pub fn config(&self) -> &Config {
-        &self.0.config
+    /// As it is now.
+    pub fn config(&self) -> Arc<Config> {
+        self.shared().config.clone()
     }
 
-    pub fn engines(&self) -> &[NamedEngine] {
-        &self.0.engines
+    /// It is told of each later config.
+    pub fn configs(&self) -> watch::Receiver<Arc<Config>> {
+        self.shared().configs.subscribe()
+    }
+
+    pub fn engines(&self) -> Vec<NamedEngine> {
+        self.shared().engines.clone()
     }
 
     pub fn procedures(&self) -> Procedures {
-        self.0.procedures.clone()
+        self.shared().procedures.clone()
+    }
+
+    pub fn gates(&self) -> Arc<Gates> {
+        self.shared().gates.clone()
     }
 
     pub fn budgets(&self) -> Arc<Budgets> {
-        self.0.budgets.clone()
+        self.shared().budgets.clone()
     }
 
-    pub fn store(&self) -> &Store {
-        &self.0.store
+    pub fn lake(&self) -> Arc<Lake> {
+        self.shared().lake.clone()
     }
 
-    pub fn audit(&self) -> &AuditLog {
-        &self.0.audit
+    pub fn store(&self) -> Store {
+        self.shared().store.clone()
     }
 
-    pub fn approvals(&self) -> Approvals<'_> {
-        Approvals(&self.0.store)
+    pub fn log(&self) -> QueryLog {
+        self.shared().log.clone()
     }
 
-    /// In their own group.
-    pub fn warden<'a>(&'a self, principal: &'a Principal) -> Option<Warden<'a>> {
-        Some(Warden { guards: &self.group_of(principal)?.guards, rights: principal.rights() })
+    pub fn audit(&self) -> AuditLog {
+        self.shared().audit.clone()
+    }
+
+    pub fn running(&self) -> Arc<Running> {
+        self.shared().running.clone()
+    }
+
+    pub fn replicas(&self) -> Arc<Replicas> {
+        self.shared().replicas.clone()
+    }
+
+    /// Before the server ends: all that is on its way to the store or to a collector.
+    pub async fn flush(&self) {
+        let shared = self.shared();
+        tokio::join!(shared.log.flush(), shared.audit.flush(), shared.traces.finish());
     }
 
     /// For a request that is no statement.
     pub fn note_refusal(&self, principal: &Principal, protocol: &str, message: &str) {
         let detail = format!("{}, over {protocol}", without_keys(message.trim_end_matches('.')));
-        self.0.audit.record(Event::new(EventKind::Refusal, detail).by(&principal.user));
+        self.audit().record(Event::new(EventKind::Refusal, detail).by(&principal.user));
     }
 
-    fn group_of(&self, principal: &Principal) -> Option<&Arc<Group>> {
-        self.0.groups.get(self.0.config.membership(principal))
+    fn shared(&self) -> Arc<Shared> {
+        self.current.borrow().clone()
     }
 }
 
 impl Backend for Gateway {
     type Session = Session;
 
-    fn logins(&self) -> &Logins {
-        &self.0.logins
+    fn logins(&self) -> Arc<Logins> {
+        self.shared().logins.clone()
+    }
+
+    fn tls(&self) -> Option<Tls> {
+        self.shared().config.tls.clone()
+    }
+
+    fn relay(&self) -> Option<Relay> {
+        self.shared().replicas.relay()
     }
 
     fn open(&self, client: Client) -> Result<Session, QueryError> {
-        let (config, principal) = (&self.0.config, &client.principal);
-        let group = self.group_of(principal).cloned();
-        let group = group.ok_or_else(|| SqlState::InvalidAuthorizationSpecification.error("the user has no group"))?;
+        let shared = self.shared();
+        if shared.running.is_draining() {
+            let state =
+                if client.protocol == Protocol::Mysql { SqlState::AdminShutdown } else { SqlState::CannotConnectNow };
+            return Err(state.error("the server is shutting down"));
+        }
+        // The config may have changed during the login.
+        let (config, (principal, group)) = (&shared.config, shared.place(&client.principal));
+        principal.check()?;
         let known = config.catalogs.keys().map(String::as_str).filter(|name| principal.rights().knows_catalog(name));
         let (known, default) = (known.collect::<Vec<_>>(), config.default_catalog());
         let catalog = match client.database.as_deref() {
@@ -212,6 +198,7 @@ impl Backend for Gateway {
             _ => known.first().filter(|_| !known.contains(&default)).unwrap_or(&default),
         };
         let process_id = rand::random_range(1..=i32::MAX);
-        Session::new(self.0.clone(), Identity { catalog: catalog.into(), process_id, client, group })
+        let identity = Identity { catalog: catalog.into(), process_id, client: Client { principal, ..client }, group };
+        Session::new(self.clone(), shared, identity)
     }
 }

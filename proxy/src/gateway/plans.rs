@@ -21,12 +21,17 @@ use super::record::Recorder;
 use super::request::Request;
 use super::resolve::Resolved;
 
+const LOOKUPS: &str = "icepilot_plan_cache_lookups_total";
 const CAPACITY_BYTES: u64 = 128 << 20;
 /// A plan keeps its version of each table in memory.
 const KEPT_IDLE: Duration = Duration::from_secs(30);
 const MAX_KEY_BYTES: usize = 16 << 10;
 
-pub(super) struct Plans(Cache<Key, Arc<Planned>>);
+pub(super) struct Plans {
+    cache: Cache<Key, Arc<Planned>>,
+    /// Misses, and hits.
+    lookups: [metrics::Counter; 2],
+}
 
 pub(super) struct Planned {
     pub query: Arc<Admitted>,
@@ -68,7 +73,9 @@ impl Plans {
             tables.fold(plans.try_into().unwrap_or(u32::MAX), u32::saturating_add)
         };
         let cache = Cache::builder().eviction_policy(EvictionPolicy::lru()).time_to_idle(KEPT_IDLE);
-        Self(cache.max_capacity(CAPACITY_BYTES).weigher(weigh).build())
+        metrics::describe_counter!(LOOKUPS, "Queries, by whether their plan was known");
+        let lookups = ["miss", "hit"].map(|outcome| metrics::counter!(LOOKUPS, "outcome" => outcome));
+        Self { cache: cache.max_capacity(CAPACITY_BYTES).weigher(weigh).build(), lookups }
     }
 }
 
@@ -84,7 +91,9 @@ impl Request {
         }
         let resolved = self.resolve(query).await?;
         let key = self.plan_key(query, parameters, &resolved);
-        if let Some(planned) = key.as_ref().and_then(|key| self.shared.plans.0.get(key)) {
+        let known = key.as_ref().and_then(|key| self.shared.plans.cache.get(key));
+        self.shared.plans.lookups[usize::from(known.is_some())].increment(1);
+        if let Some(planned) = known {
             let _ = planned.disclosure.clone().map(|disclosure| self.docket.disclosure.set(disclosure));
             recorder.planned(&planned.query.estimate);
             return Ok(planned);
@@ -106,7 +115,7 @@ impl Request {
             tables: [&resolved.tables, &resolved.filter_tables].into_iter().flat_map(tables_of).collect(),
         });
         if let Some(key) = key.filter(|_| is_lasting) {
-            self.shared.plans.0.insert(key, planned.clone());
+            self.shared.plans.cache.insert(key, planned.clone());
         }
         Ok(planned)
     }

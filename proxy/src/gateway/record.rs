@@ -3,19 +3,24 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::time::Instant;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
 
 use icepilot_lake::Column;
 use icepilot_router::{Comparison, Estimate, Filter, Route, ScanEstimate, Spent};
 use icepilot_store::{Event, EventKind, FilterColumn, FilterKind, QueryRecord, QueryStatus, TableRead};
 use icepilot_types::{QueryError, SqlState};
 use metrics::{counter, gauge, histogram};
+use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::docket::Docket;
 use super::request::Request;
 use super::{Identity, Shared};
+use crate::telemetry;
 
 const RUNNING: &str = "icepilot_queries_running";
+const VERDICTS: &str = "icepilot_guard_verdicts_total";
+const WARNINGS: &str = "icepilot_guard_warnings_total";
 
 /// Dropped without [`Self::finish`], it records the query as cancelled.
 pub(super) struct Recorder {
@@ -24,7 +29,9 @@ pub(super) struct Recorder {
     docket: Arc<Docket>,
     planned_files: u64,
     started: Instant,
+    planned_after: Option<Duration>,
     record: QueryRecord,
+    _hold: TaskTrackerToken,
 }
 
 pub(super) fn describe_metrics() {
@@ -32,6 +39,8 @@ pub(super) fn describe_metrics() {
     metrics::describe_counter!("icepilot_queries_total", "Queries that have ended, by engine and status");
     metrics::describe_counter!("icepilot_bytes_scanned_total", "Bytes that queries read, by engine");
     metrics::describe_histogram!("icepilot_query_duration_seconds", "From a query's arrival to its last row");
+    metrics::describe_counter!(VERDICTS, "Statements that a guard refused, or held for an approval");
+    metrics::describe_counter!(WARNINGS, "Statements that a guard in warn mode would have refused");
     gauge!(RUNNING).set(0);
 }
 
@@ -39,6 +48,8 @@ impl Recorder {
     pub fn start(Request { shared, identity, docket, .. }: &Request) -> Self {
         gauge!(RUNNING).increment(1);
         let record = QueryRecord {
+            query_id: Some(docket.id.to_string()),
+            routing: None,
             started_at: chrono::Utc::now(),
             user_name: identity.user().into(),
             group_name: identity.group.name.clone(),
@@ -58,8 +69,10 @@ impl Recorder {
             approval_id: None,
             scans: Vec::new(),
         };
-        let (shared, identity, docket) = (shared.clone(), identity.clone(), docket.clone());
-        Self { shared, identity, docket, planned_files: 0, started: Instant::now(), record }
+        shared.running.enter(identity, docket, record.started_at);
+        let (shared, identity, docket, _hold) =
+            (shared.clone(), identity.clone(), docket.clone(), shared.running.hold());
+        Self { shared, identity, docket, planned_files: 0, started: Instant::now(), planned_after: None, record, _hold }
     }
 
     pub fn planned(&mut self, estimate: &Estimate) {
@@ -87,6 +100,7 @@ impl Recorder {
             filters: scan.filters.iter().map(filter).chain(scan.join_keys.iter().map(key)).collect(),
         };
         self.record.scans = estimate.scans.iter().map(read).collect();
+        self.planned_after.get_or_insert(self.started.elapsed());
         self.planned_files = estimate.files() as u64;
     }
 
@@ -128,6 +142,18 @@ impl Recorder {
             Some(error) if is_refused => self.audit(EventKind::Refusal, error),
             _ => {}
         }
+        let (guard, verdict) = match error.map(|error| error.state) {
+            Some(ReadOnlySqlTransaction) => ("read_only", "refused"),
+            Some(ConfigurationLimitExceeded) => ("limit", "refused"),
+            Some(InsufficientPrivilege) => ("permission", "refused"),
+            Some(ObjectNotInPrerequisiteState) if self.docket.awaits_approval.load(Ordering::Relaxed) => {
+                ("approval", "held")
+            }
+            _ => return,
+        };
+        let guard = if self.docket.awaits_approval.load(Ordering::Relaxed) { "approval" } else { guard };
+        counter!(VERDICTS, "group" => self.record.group_name.clone(), "guard" => guard, "verdict" => verdict)
+            .increment(1);
     }
 
     fn audit(&self, kind: EventKind, finding: &str) {
@@ -142,7 +168,10 @@ impl Drop for Recorder {
     fn drop(&mut self) {
         let (trace, elapsed) = (&self.docket.trace, self.started.elapsed());
         let warnings = trace.warnings().into_iter().reduce(|all, warning| format!("{all}; {warning}"));
-        warnings.iter().for_each(|warnings| self.audit(EventKind::Warning, warnings));
+        if let Some(warnings) = &warnings {
+            self.audit(EventKind::Warning, warnings);
+            counter!(WARNINGS, "group" => self.record.group_name.clone()).increment(1);
+        }
         let (record, Spent { bytes, cost }) = (&mut self.record, trace.spent());
         (record.duration_ms, record.bytes_scanned, record.cost) = (elapsed.as_secs_f64() * 1e3, bytes, cost);
         (record.sql, record.warnings, record.approval_id) =
@@ -151,6 +180,7 @@ impl Drop for Recorder {
             let reason = self.identity.warden().conceal_paths(reason);
             (record.engine, record.reason, record.files_scanned) = (Some(engine), Some(reason), self.planned_files);
         }
+        record.routing = self.docket.standings.get().map(|it| self.identity.warden().conceal_paths(it.clone()));
         if std::thread::panicking() {
             (record.status, record.sqlstate) = (QueryStatus::Failed, Some(SqlState::InternalError.code().into()));
         }
@@ -159,7 +189,15 @@ impl Drop for Recorder {
             .increment(1);
         counter!("icepilot_bytes_scanned_total", "engine" => engine.clone()).increment(record.bytes_scanned);
         histogram!("icepilot_query_duration_seconds", "engine" => engine).record(elapsed);
+        let settings = &self.shared.config.telemetry;
+        if settings.logs_queries {
+            telemetry::log_query(record);
+        }
+        if let Some(collector) = &settings.collector {
+            self.shared.traces.record(collector, (self.docket.id, &self.docket.text), record, self.planned_after);
+        }
         self.shared.log.record(record.clone());
+        self.shared.running.leave(self.docket.id);
         gauge!(RUNNING).decrement(1);
     }
 }

@@ -129,6 +129,7 @@ impl Request {
     pub fn start(&self, query: &Arc<Admitted>, trials: Trials) -> Result<BatchStream, QueryError> {
         let (guards, mut decision) = (&self.identity.group.guards, self.choose(query)?);
         guards.afford(query, &mut decision)?;
+        self.docket.standings.get_or_init(|| decision.standings());
         let account = (&self.shared.budgets, self.identity.user());
         let meter = Meter::start(guards, account, query, &decision, self.docket.trace.clone())?;
         decision.run(query.clone(), trials, meter)

@@ -19,6 +19,7 @@ use icepilot_types::{QueryError, SqlState};
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, timeout};
 use tokio_util::task::AbortOnDropHandle;
+use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::record::Recorder;
 use super::request::Request;
@@ -52,6 +53,8 @@ enum Event {
 struct Input {
     events: mpsc::Receiver<Event>,
     _task: Option<AbortOnDropHandle<()>>,
+    /// A server that stops waits for the last rows to be taken.
+    _hold: TaskTrackerToken,
 }
 
 /// Returns once the query has its first rows, or has failed.
@@ -84,11 +87,14 @@ pub(super) async fn spawn(
     let (is_waiting, waits) = watch::channel(false);
     let (sender, events) = mpsc::channel(BUFFERED_EVENTS);
     let (cpu, recorder) = (request.identity.group.cpu.clone(), Recorder::start(&request));
-    let docket = request.docket.clone();
-    let mut run = Box::pin(async move {
+    let (docket, _hold) = (request.docket.clone(), request.shared.running.hold());
+    let mut run = Box::pin(docket.id.scope(async move {
         let mut output = Output { recorder, events: sender, is_waiting };
         let outcome = tokio::select! {
             outcome = request.in_time(work(&request, &mut output)) => outcome,
+            () = request.docket.cancel.cancelled() => {
+                Err(SqlState::QueryCanceled.error("canceling statement due to user request"))
+            }
             Some(()) = used_up(allowance, waits) => {
                 Err(SqlState::QueryCanceled.error("canceling statement due to statement timeout"))
             }
@@ -96,7 +102,7 @@ pub(super) async fn spawn(
         // Recorded first, so that a client that has seen the end finds the query in `icepilot.queries`.
         output.recorder.finish(outcome.as_ref().err());
         let _ = output.events.send(Event::Ended(outcome)).await;
-    });
+    }));
     let has_ended = docket.is_on_connection.load(Ordering::Relaxed) && {
         let _runtime = cpu.enter();
         // Without a task of its own, a panic would take the connection with it.
@@ -104,7 +110,7 @@ pub(super) async fn spawn(
     };
     docket.is_on_connection.store(false, Ordering::Relaxed);
     let mut input =
-        Input { events, _task: (!has_ended).then_some(run).map(|run| AbortOnDropHandle::new(cpu.spawn(run))) };
+        Input { events, _hold, _task: (!has_ended).then_some(run).map(|run| AbortOnDropHandle::new(cpu.spawn(run))) };
     let columns = match input.next().await {
         Event::Columns(columns) => columns,
         Event::Ended(Err(error)) => return Err(error),

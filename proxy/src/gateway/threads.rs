@@ -5,57 +5,52 @@ use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 
 use anyhow::{Context, anyhow};
+use parking_lot::Mutex;
 use thread_priority::ThreadPriority;
 use tokio::runtime::{Builder, Handle, Runtime};
 
 use crate::STACK_BYTES;
-use crate::config::{Config, Priority};
+use crate::config::Priority;
 
 pub(super) struct Threads {
     highest: Handle,
-    lowered: BTreeMap<Priority, Runtime>,
+    lowered: Mutex<BTreeMap<Priority, Runtime>>,
 }
 
 impl Threads {
-    pub fn start(config: &Config, highest: Handle) -> anyhow::Result<Self> {
-        let priorities = || config.groups.values().map(|group| group.priority);
-        let mut threads = Self { highest, lowered: BTreeMap::new() };
-        for priority in priorities().filter(|priority| Some(*priority) < priorities().max()) {
-            if let Entry::Vacant(entry) = threads.lowered.entry(priority) {
+    pub fn new(highest: Handle) -> Self {
+        Self { highest, lowered: Mutex::default() }
+    }
+
+    /// `None` is the highest. Others are started when they are first asked for.
+    pub fn of(&self, lowered: Option<Priority>) -> anyhow::Result<Handle> {
+        let Some(priority) = lowered else { return Ok(self.highest.clone()) };
+        Ok(match self.lowered.lock().entry(priority) {
+            Entry::Occupied(entry) => entry.get().handle().clone(),
+            Entry::Vacant(entry) => {
                 let mut builder = Builder::new_multi_thread();
                 builder.thread_name("icepilot-low").thread_stack_size(STACK_BYTES).enable_all();
                 builder.on_thread_start(move || lower(priority));
-                entry.insert(builder.build().context("could not start threads")?);
+                entry.insert(builder.build().context("could not start threads")?).handle().clone()
             }
-        }
-        Ok(threads)
+        })
     }
+}
 
-    pub fn of(&self, priority: Priority) -> Handle {
-        self.lowered.get(&priority).map_or(&self.highest, Runtime::handle).clone()
-    }
-
-    pub fn are_lowered(&self, priority: Priority) -> bool {
-        self.lowered.contains_key(&priority)
-    }
-
-    /// The threads that `start` makes, such as DuckDB's, inherit the priority.
-    pub fn inherit<T: Send>(&self, priority: Priority, start: impl FnOnce() -> T + Send) -> anyhow::Result<T> {
-        if !self.are_lowered(priority) {
-            return Ok(start());
-        }
-        let lowered = || {
-            lower(priority);
-            start()
-        };
-        std::thread::scope(|scope| scope.spawn(lowered).join()).map_err(|_| anyhow!("could not start an engine"))
-    }
+/// The threads that `start` makes, such as DuckDB's, inherit the priority.
+pub(super) fn inherit<T: Send>(lowered: Option<Priority>, start: impl FnOnce() -> T + Send) -> anyhow::Result<T> {
+    let Some(priority) = lowered else { return Ok(start()) };
+    let lowered = || {
+        lower(priority);
+        start()
+    };
+    std::thread::scope(|scope| scope.spawn(lowered).join()).map_err(|_| anyhow!("could not start an engine"))
 }
 
 impl Drop for Threads {
     /// Dropping a runtime would block, which a task may not.
     fn drop(&mut self) {
-        std::mem::take(&mut self.lowered).into_values().for_each(Runtime::shutdown_background);
+        std::mem::take(self.lowered.get_mut()).into_values().for_each(Runtime::shutdown_background);
     }
 }
 

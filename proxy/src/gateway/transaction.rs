@@ -5,7 +5,9 @@ use std::sync::Arc;
 use icepilot_lake::Change;
 use icepilot_protocols::Transaction;
 use icepilot_types::{QueryError, SqlState};
+use tokio_util::task::task_tracker::TaskTrackerToken;
 
+use super::Identity;
 use super::settings::Settings;
 use super::temporary::TemporaryNames;
 use super::view::View;
@@ -17,6 +19,8 @@ pub(super) struct Transactions {
     savepoints: Vec<(Option<String>, State)>,
     staged: Staged,
     failed: bool,
+    /// Who made the block's first write. A server that stops waits for such a block.
+    pub writer: Option<(Arc<Identity>, TaskTrackerToken)>,
 }
 
 #[derive(Clone)]
@@ -33,7 +37,7 @@ struct State {
 impl Transactions {
     pub fn new(settings: Arc<Settings>) -> Self {
         let state = State { current: settings.clone(), lasting: settings, view: View::default(), changes: 0 };
-        Self { state, savepoints: Vec::new(), staged: Staged::default(), failed: false }
+        Self { state, savepoints: Vec::new(), staged: Staged::default(), failed: false, writer: None }
     }
 
     pub fn settings(&self) -> &Arc<Settings> {
@@ -116,6 +120,7 @@ impl Transactions {
     }
 
     pub fn end(&mut self, keeps_settings: bool) {
+        self.writer = None;
         let start = self.savepoints.first().filter(|_| !keeps_settings).map_or(&self.state, |(_, state)| state);
         let view = View::of(start.view.temporaries.clone().committed());
         *self = Self::new(start.lasting.clone());

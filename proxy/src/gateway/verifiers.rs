@@ -8,16 +8,14 @@ use futures::{StreamExt, TryStreamExt};
 use icepilot_access::Principal;
 use icepilot_lake::TableName;
 use icepilot_maintenance::Verdict;
-use icepilot_protocols::{Client, Protocol, Reply};
+use icepilot_protocols::Reply;
 use icepilot_sql::{Placeholders, Statement};
 use icepilot_types::QueryError;
 
-use super::docket::Docket;
+use super::Shared;
 use super::request::Request;
-use super::settings::Settings;
 use super::stream::{self, Pace, crashed};
 use super::view::View;
-use super::{Identity, Shared};
 use crate::config::anyone;
 
 const DEADLINE: Duration = Duration::from_secs(600);
@@ -48,22 +46,10 @@ impl Shared {
             return Err(crashed());
         };
         let principal = Arc::new(Principal::system("verifier", anyone()));
-        let mut settings = Settings::new(&principal.user);
+        let mut request = Request { view: view.clone(), ..self.request_of(principal, self.verifying.clone(), sql) };
+        Arc::make_mut(&mut request.identity).catalog = table.catalog.clone();
+        let settings = Arc::make_mut(&mut request.settings);
         (settings.search_path, settings.statement_timeout) = (vec![table.namespace.clone()], Some(DEADLINE));
-        let client = Client { principal, protocol: Protocol::Internal, database: None, settings: Vec::new() };
-        let request = Request {
-            shared: self.clone(),
-            identity: Arc::new(Identity {
-                client,
-                group: self.verifying.clone(),
-                catalog: table.catalog.clone(),
-                process_id: 0,
-            }),
-            settings: Arc::new(settings),
-            view: view.clone(),
-            variables: None,
-            docket: Arc::new(Docket { text: sql.into(), has_masks: self.everyone.has_masks(), ..Docket::default() }),
-        };
         match stream::start(request, query, None, Pace::Engine).await? {
             Reply::Rows { rows, .. } => rows.take(2).try_collect().await,
             _ => Err(crashed()),

@@ -53,6 +53,12 @@ pub struct Request {
     options: Options,
 }
 
+#[derive(serde::Serialize)]
+struct Imported {
+    table: String,
+    rows: u64,
+}
+
 pub async fn run(config: &Config, request: Request) -> anyhow::Result<()> {
     let name = catalogs::table_name(config, &request.table)?;
     let sources = spawn_blocking(move || source::survey(&request.files, request.options)).await??;
@@ -66,7 +72,9 @@ pub async fn run(config: &Config, request: Request) -> anyhow::Result<()> {
         // The cause may quote a value, and is the one to report.
         let _ = store.audit(&event(EventKind::WriteFailed, "the import failed".into())).await;
     }
-    report::print(format_args!("imported {} from {files} into {name}", report::count(outcome?, "row")))
+    let imported = Imported { table: name.to_string(), rows: outcome? };
+    report::print_json(&imported)?;
+    report::print_text(format_args!("imported {} from {files} into {name}", report::count(imported.rows, "row")))
 }
 
 async fn import(lake: &Lake, name: &TableName, sources: Vec<Source>, target_bytes: Option<u64>) -> anyhow::Result<u64> {
@@ -78,7 +86,7 @@ async fn import(lake: &Lake, name: &TableName, sources: Vec<Source>, target_byte
     let columns = columns::of_new_table(&sources)?;
     let fill = async |table| load(lake, &table, sources, target_bytes, signals).await;
     let rows = destination::create(lake, name, &columns, fill).await?;
-    report::print(format_args!("created {name} ({})", names::describe(columns.fields()))).map(|()| rows)
+    report::print_text(format_args!("created {name} ({})", names::describe(columns.fields()))).map(|()| rows)
 }
 
 /// Returns how many rows it added. A signal can stop the writing, but not the commit.

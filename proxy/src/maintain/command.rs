@@ -9,13 +9,14 @@ use clap::Args;
 use icepilot_lake::{LakeError, TableName};
 use icepilot_maintenance::{Healer, Procedures, SEQUENCE, describe_bytes};
 use icepilot_store::{Holder, Operation, OperationKind, OperationStatus, Proposal, Store};
+use serde::Serialize;
 use tokio_util::sync::CancellationToken;
 
 use super::Threads;
 use crate::config::Config;
 use crate::progress::Progress;
 use crate::signals::Signals;
-use crate::{catalogs, checkup, report, state};
+use crate::{catalogs, checkup, replicas, report, state};
 
 const LOOK_EVERY: Duration = Duration::from_millis(50);
 const PROGRESS_STEPS: f64 = 1000.0;
@@ -30,6 +31,19 @@ pub struct Options {
     /// Show what each step would do to the table as it is now, and change nothing
     #[arg(long)]
     dry_run: bool,
+}
+
+#[derive(Serialize)]
+struct Steps {
+    steps: Vec<Step>,
+}
+
+#[derive(Serialize)]
+struct Step {
+    table: String,
+    step: &'static str,
+    failed: bool,
+    outcome: String,
 }
 
 struct Session<'a> {
@@ -60,7 +74,10 @@ pub async fn run(config: &Config, options: Options) -> anyhow::Result<()> {
     // A large sort keeps a file open for each run that it has spilled. If this fails, that sort says so.
     let _ = rlimit::increase_nofile_limit(u64::MAX);
     let threads = Threads::start(config)?;
-    let procedures = Procedures::open(lake, store.clone(), super::setup(config, Holder::Command, &threads)?).await?;
+    // Masks that the API has set keep values out of statistics, too.
+    let (_, configs) = tokio::sync::watch::channel(Arc::new(config.under(store.latest_config_version().await?)?));
+    let setup = super::setup(configs, Holder::command(), threads.handle.clone())?;
+    let procedures = Procedures::open(lake, store.clone(), setup).await?;
     let session =
         Session { config, store, threads, healer: Arc::new(Healer::new(procedures)), stop: CancellationToken::new() };
     let (mut signals, stop) = (Signals::listen()?, session.stop.clone());
@@ -68,26 +85,39 @@ pub async fn run(config: &Config, options: Options) -> anyhow::Result<()> {
         signals.next().await;
         stop.cancel();
     });
-    if !options.dry_run && !state::has_server(config) {
+    if !options.dry_run && !session.has_server().await? {
         session.healer.recover().await?;
     }
+    let mut steps = Vec::new();
     for name in &names {
         for kind in SEQUENCE.into_iter().filter(|kind| options.only.is_empty() || options.only.contains(kind)) {
             let line =
                 if options.dry_run { session.preview(name, kind).await } else { session.run(name, kind).await? };
             ensure!(!session.stop.is_cancelled(), "interrupted");
             failures += usize::from(line.is_err());
-            report::print(report::printable(&format!("{name}: {}", line.unwrap_or_else(|failure| failure))))?;
+            steps.push(Step {
+                table: name.to_string(),
+                step: kind.into(),
+                failed: line.is_err(),
+                outcome: line.unwrap_or_else(|it| it),
+            });
+            report::print_text(report::printable(&format!("{name}: {}", steps[steps.len() - 1].outcome)))?;
         }
     }
+    report::print_json(&Steps { steps })?;
     match failures {
-        0 if names.is_empty() => report::print("no tables; `icepilot import` creates one"),
+        0 if names.is_empty() => report::print_text("no tables; `icepilot import` creates one"),
         0 => Ok(()),
         _ => bail!("{} failed", report::count(failures as u64, "step")),
     }
 }
 
 impl Session<'_> {
+    /// Only a server knows what its queries are reading.
+    async fn has_server(&self) -> anyhow::Result<bool> {
+        Ok(state::has_server(self.config) || replicas::is_any_running(&self.store).await?)
+    }
+
     async fn preview(&self, name: &TableName, kind: OperationKind) -> Result<String, String> {
         match self.stop.run_until_cancelled(self.healer.preview(name, kind)).await.unwrap_or(Ok(None)) {
             Ok(Some(proposal)) => Ok(format!("{} (dry run): {}", proposal.kind, describe(&proposal))),
@@ -102,7 +132,7 @@ impl Session<'_> {
         let id = self.healer.request(name, kind, &state::operator()).await?;
         let work_off = async {
             while !self.stop.is_cancelled() && self.store.intents().await?.iter().any(|intent| intent.id == id) {
-                if state::has_server(self.config) || !self.work(id).await? {
+                if self.has_server().await? || !self.work(id).await? {
                     tokio::time::sleep(LOOK_EVERY).await;
                 }
             }

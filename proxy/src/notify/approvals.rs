@@ -1,11 +1,11 @@
 //! Announces each approval that waits, at least once. The store knows which have been, so a restart loses none.
 
 use chrono::Utc;
-use icepilot_store::{Approval, Store};
+use icepilot_store::Approval;
 use serde::Serialize;
 
 use super::{LONGEST_PAUSE, LOOK_EVERY, post};
-use crate::config::ApprovalsConfig;
+use crate::gateway::Gateway;
 
 #[derive(Serialize)]
 struct Announcement<'a> {
@@ -16,11 +16,15 @@ struct Announcement<'a> {
 }
 
 /// Never ends, unless there is no webhook.
-pub async fn announce(config: ApprovalsConfig, store: Store) {
+pub async fn announce(gateway: Gateway) {
+    let (config, store) = (gateway.config().approvals.clone(), gateway.store());
     let Some(url) = &config.webhook else { return };
     let mut pause = LOOK_EVERY;
     loop {
         tokio::time::sleep(pause).await;
+        if !gateway.replicas().leads() {
+            continue;
+        }
         let mut has_failed = false;
         for approval in store.unannounced_approvals(Utc::now()).await.unwrap_or_default() {
             let announced = async {

@@ -1,10 +1,13 @@
 //! Tells one receiver of each notable step, in order and at least once. The store knows how far it has come.
 
+use std::sync::Arc;
+
 use icepilot_store::{Incident, IncidentStatus, Step, Store, StoreError};
 use serde::Serialize;
 
 use super::{LOOK_EVERY, post};
 use crate::config::{Format, Receiver, Secret};
+use crate::replicas::Replicas;
 
 const STEPS_AT_ONCE: u32 = 1000;
 /// PagerDuty's limit on a summary is 1,024.
@@ -14,7 +17,8 @@ pub struct Courier {
     receiver: Receiver,
     secret: Option<Secret>,
     store: Store,
-    last_id: i64,
+    /// `None` while another replica leads, and so moves it on.
+    last_id: Option<i64>,
 }
 
 #[derive(Serialize)]
@@ -26,6 +30,7 @@ enum Message<'a> {
         text: String,
         incident: Details<'a>,
     },
+    Lineage(serde_json::Value),
     Slack {
         text: String,
         mrkdwn: bool,
@@ -64,28 +69,35 @@ struct Details<'a> {
 
 impl Courier {
     /// It will tell of all that happens from now on.
-    pub async fn new(receiver: Receiver, secret: Option<Secret>, store: Store) -> Result<Self, StoreError> {
-        let last_id = store.last_notified(&address(&receiver)).await?;
-        Ok(Self { receiver, secret, store, last_id })
+    pub async fn new(receiver: Receiver, secret: Option<Secret>, store: Store) -> Self {
+        let last_id = store.last_notified(&address(&receiver)).await.ok();
+        Self { receiver, secret, store, last_id }
     }
 
-    pub async fn run(mut self) {
+    pub async fn run(mut self, replicas: Arc<Replicas>) {
         loop {
             tokio::time::sleep(LOOK_EVERY).await;
-            if let Err(error) = self.catch_up().await {
+            if !replicas.leads() || self.store.is_down() {
+                self.last_id = None;
+            } else if let Err(error) = self.catch_up().await {
                 tracing::warn!(%error, "could not read the incidents to notify of");
             }
         }
     }
 
     async fn catch_up(&mut self) -> Result<(), StoreError> {
-        for step in self.store.steps(None, self.last_id, STEPS_AT_ONCE).await? {
-            let incident = if step.is_notable { self.store.incident(step.incident_id).await? } else { None };
+        let last_id = match self.last_id {
+            Some(id) => id,
+            None => *self.last_id.insert(self.store.last_notified(&address(&self.receiver)).await?),
+        };
+        for step in self.store.steps(None, last_id, STEPS_AT_ONCE).await? {
+            let is_told = step.is_notable || matches!(self.receiver.format, Format::OpenLineage);
+            let incident = if is_told { self.store.incident(step.incident_id).await? } else { None };
             if let Some(incident) = incident.filter(|incident| self.is_wanted(incident, &step)) {
                 self.deliver(&self.message(&incident, &step), incident.id).await;
                 self.store.mark_notified(&address(&self.receiver), step.id).await?;
             }
-            self.last_id = step.id;
+            self.last_id = Some(step.id);
         }
         Ok(())
     }
@@ -95,7 +107,11 @@ impl Courier {
         let tables = incident.story.tables();
         let pages = step.status.needs_person() || !step.status.is_open();
         self.receiver.tables.as_ref().is_none_or(|own| tables.iter().any(|parts| own.matches(&parts.join("."))))
-            && (pages || !matches!(self.receiver.format, Format::PagerDuty { .. }))
+            && match self.receiver.format {
+                Format::PagerDuty { .. } => pages,
+                Format::OpenLineage => incident.story.kind() == "drift",
+                Format::Generic | Format::Slack => true,
+            }
     }
 
     async fn deliver(&self, message: &Message<'_>, incident_id: i64) {
@@ -112,7 +128,7 @@ impl Courier {
 
     fn message<'a>(
         &'a self,
-        Incident { id, subject, story, opened_at, .. }: &'a Incident,
+        incident @ Incident { id, subject, story, opened_at, .. }: &'a Incident,
         step: &'a Step,
     ) -> Message<'a> {
         let details = Details {
@@ -139,6 +155,7 @@ impl Courier {
                 text: escaped,
                 incident: details,
             },
+            Format::OpenLineage => Message::Lineage(super::lineage::event(incident, step)),
             Format::Slack => Message::Slack { text: escaped, mrkdwn: false },
             Format::PagerDuty { routing_key } => Message::PagerDuty {
                 routing_key: routing_key.expose(),

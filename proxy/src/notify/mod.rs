@@ -2,6 +2,7 @@
 
 mod approvals;
 mod incidents;
+mod lineage;
 mod rerun;
 
 use std::fmt;

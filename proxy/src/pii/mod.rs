@@ -5,6 +5,7 @@ mod sample;
 
 use anyhow::ensure;
 use icepilot_lake::{Lake, TAG_PROPERTY, TableName};
+use serde_json::json;
 
 use crate::config::Config;
 use crate::report::{self, Align};
@@ -35,7 +36,10 @@ pub async fn run(config: &Config, only: Option<&str>, as_sql: bool) -> anyhow::R
             Err(error) => unread.push(format!("{name} ({})", report::one_line(&error))),
         }
     }
-    if as_sql {
+    if report::is_json() {
+        let fields = |it: &Suggestion| json!({ "table": it.table.to_string(), "column": it.column, "tags": it.tags, "evidence": it.evidence, "sql": it.sql() });
+        report::print_json(&json!({ "suggestions": Vec::from_iter(suggestions.iter().map(fields)) }))?;
+    } else if as_sql {
         suggestions.iter().try_for_each(|suggestion| report::print(suggestion.sql()))?;
     } else if suggestions.is_empty() {
         report::print("no untagged column seems to hold personal data")?;

@@ -15,7 +15,6 @@ use icepilot_protocols::Backend;
 use icepilot_protocols::iceberg::{self, Catalogs, Reply, Request, RestError, Warehouse};
 use icepilot_store::{Event, EventKind, QueryLog};
 
-use crate::config::Config;
 use crate::gateway::Gateway;
 use guard::{Caller, Change};
 
@@ -32,24 +31,24 @@ const PUBLIC_SETTINGS: [&str; 8] = [
 ];
 
 struct Served {
-    config: Arc<Config>,
-    gateway: Arc<Gateway>,
+    gateway: Gateway,
     lake: Arc<Lake>,
     log: QueryLog,
 }
 
-pub fn routes(config: Arc<Config>, gateway: Arc<Gateway>, lake: Arc<Lake>, log: QueryLog) -> Router {
-    iceberg::routes(Arc::new(Served { config, gateway, lake, log }))
+pub fn routes(gateway: Gateway) -> Router {
+    iceberg::routes(Arc::new(Served { lake: gateway.lake(), log: gateway.log(), gateway }))
 }
 
 #[async_trait]
 impl Catalogs for Served {
-    fn logins(&self) -> &Logins {
+    fn logins(&self) -> Arc<Logins> {
         self.gateway.logins()
     }
 
     fn find(&self, principal: &Principal, warehouse: Option<&str>) -> Result<Warehouse, RestError> {
-        let default = self.config.default_catalog();
+        let config = self.gateway.config();
+        let default = config.default_catalog();
         let wanted = warehouse.unwrap_or(default);
         let by_location =
             self.known_to(principal).find(|catalog| catalog.warehouse() == Some(wanted.trim_end_matches('/')));
@@ -65,8 +64,8 @@ impl Catalogs for Served {
 
     async fn answer(&self, principal: &Principal, catalog: &str, request: Request) -> Result<Reply, RestError> {
         let catalog = self.catalog(principal, catalog)?;
-        let warden = self.gateway.warden(principal).ok_or_else(|| RestError::forbidden("the user has no group"))?;
-        let caller = Caller { principal, warden, config: &self.config };
+        let viewer = self.gateway.viewer(principal, None);
+        let caller = Caller { principal, warden: viewer.warden(), config: viewer.config() };
         let answer = async {
             match caller.admit(catalog, &request).await? {
                 Some(change) => self.on_record(principal, change, self.carry_out(&caller, catalog, request)).await,
@@ -161,8 +160,8 @@ impl Served {
             }
             Request::Report { name, scan } => {
                 let file = catalog.metadata_file(&name).await?;
-                if let Some(record) =
-                    scan.and_then(|scan| telemetry::record(caller, &name, file.outline(), scan, self.gateway.engines()))
+                if let Some(record) = scan
+                    .and_then(|scan| telemetry::record(caller, &name, file.outline(), scan, &self.gateway.engines()))
                 {
                     self.log.record(record);
                 }

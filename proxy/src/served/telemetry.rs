@@ -32,6 +32,8 @@ pub fn record(
     let bytes = scan.bytes.unwrap_or_default();
     metrics::counter!("icepilot_scan_reports_total").increment(1);
     Some(QueryRecord {
+        query_id: None,
+        routing: None,
         started_at: chrono::Utc::now(),
         user_name: caller.principal.user.clone(),
         group_name: caller.warden.guards.group.clone(),

@@ -24,7 +24,8 @@ pub struct Group {
     pub guards: Guards,
     /// In the order of the config.
     pub rules: Vec<Rule>,
-    pub queue: Queue,
+    /// It outlasts a change of the config.
+    pub queue: Arc<Queue>,
     pub statement_timeout: Option<Duration>,
     pub result_cache: bool,
     /// Where its statements run, which is what gives them their priority.

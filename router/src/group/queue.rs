@@ -26,14 +26,13 @@ pub struct QueueLimits {
 
 pub struct Queue {
     group: String,
-    limits: QueueLimits,
     state: Mutex<State>,
     running: Gauge,
     waiting: Gauge,
 }
 
-#[derive(Default)]
 struct State {
+    limits: QueueLimits,
     running: usize,
     /// The next turn is the first line's. None is empty.
     lines: VecDeque<Line>,
@@ -73,13 +72,21 @@ impl Queue {
         metrics::describe_counter!(REFUSED, "Queries that a queue turned away, by group and reason");
         metrics::describe_histogram!(WAIT, "From a query's arrival in the queue to its slot, by group");
         let gauge = |name: &'static str| gauge!(name, "group" => group.to_owned());
-        Self { group: group.into(), limits, state: Mutex::default(), running: gauge(RUNNING), waiting: gauge(WAITING) }
+        let state = Mutex::new(State { limits, running: 0, lines: VecDeque::new(), tickets: 0 });
+        Self { group: group.into(), state, running: gauge(RUNNING), waiting: gauge(WAITING) }
+    }
+
+    /// Queries that run go on, and count against the new limits.
+    pub fn set_limits(&self, limits: QueueLimits) {
+        let mut state = self.state.lock();
+        state.limits = limits;
+        self.admit(&mut state);
     }
 
     /// Waits until the group may run another query. It counts until the slot is dropped.
     pub async fn slot<'a>(&'a self, user: &'a str) -> Result<Slot<'a>, QueryError> {
         let (arrived, mut ticket) = (Instant::now(), self.join(user, false));
-        let (group, QueueLimits { max_queued, timeout, .. }) = (&self.group, self.limits);
+        let (group, QueueLimits { max_queued, timeout, .. }) = (&self.group, self.state.lock().limits);
         let (reason, error) = match tokio::time::timeout(timeout, ticket.wait()).await {
             Ok(true) => {
                 histogram!(WAIT, "group" => group.clone()).record(arrived.elapsed());
@@ -112,17 +119,22 @@ impl Queue {
         Ticket { queue: self, user, number, grant, is_granted: false }
     }
 
-    /// Brings the state back within the limits, after one query has come or gone.
+    /// After one query has come.
     fn settle(&self, state: &mut State) {
-        while self.limits.max_concurrent.is_none_or(|limit| state.running < limit.get())
-            && let Some(waiter) = state.next()
-        {
-            state.running += usize::from(waiter.grant.send(()).is_ok());
-        }
-        if state.lines.iter().flat_map(Line::unstarted).count() > self.limits.max_queued
+        self.admit(state);
+        if state.lines.iter().flat_map(Line::unstarted).count() > state.limits.max_queued
             && let Some(ticket) = state.newest_of_longest_line()
         {
             state.remove(ticket);
+            self.admit(state);
+        }
+    }
+
+    fn admit(&self, state: &mut State) {
+        while state.limits.max_concurrent.is_none_or(|limit| state.running < limit.get())
+            && let Some(waiter) = state.next()
+        {
+            state.running += usize::from(waiter.grant.send(()).is_ok());
         }
         self.running.set(state.running as f64);
         self.waiting.set(state.lines.iter().map(|line| line.waiters.len()).sum::<usize>() as f64);
@@ -186,6 +198,6 @@ impl Drop for Ticket<'_> {
         } else {
             state.remove(self.number);
         }
-        self.queue.settle(&mut state);
+        self.queue.admit(&mut state);
     }
 }

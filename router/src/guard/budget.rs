@@ -2,7 +2,8 @@
 //! the same rest.
 
 use std::collections::HashMap;
-use std::ops::Add;
+use std::ops::{Add, Sub};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use chrono::NaiveDate;
 use parking_lot::Mutex;
@@ -15,37 +16,55 @@ pub struct Spent {
 }
 
 #[derive(Default)]
-pub struct Budgets(Mutex<HashMap<String, Account>>);
+pub struct Budgets {
+    accounts: Mutex<HashMap<String, Account>>,
+    is_blind: AtomicBool,
+}
 
 #[derive(Default)]
 struct Account {
     day: NaiveDate,
-    spent: Spent,
+    /// On all replicas, as the store had it last.
+    stored: Spent,
+    unsaved: Spent,
     held: Spent,
-    is_saved: bool,
 }
 
 impl Budgets {
-    pub fn restore(&self, user: String, day: NaiveDate, spent: Spent) {
-        self.0.lock().insert(user, Account { day, spent, held: Spent::default(), is_saved: true });
+    /// What has been spent here on `day`, and has yet to be [`Self::saved`].
+    pub fn unsaved(&self, day: NaiveDate) -> Vec<(String, Spent)> {
+        let mut accounts = self.accounts.lock();
+        accounts.retain(|_, account| account.day >= day || account.held != Spent::default());
+        let changed = accounts.iter().filter(|(_, account)| account.day == day && account.unsaved != Spent::default());
+        changed.map(|(user, account)| (user.clone(), account.unsaved)).collect()
     }
 
-    /// The totals of `day` that have changed since the last call, or with `all` every one.
-    pub fn take_unsaved(&self, day: NaiveDate, all: bool) -> Vec<(String, Spent)> {
-        let mut accounts = self.0.lock();
-        accounts.retain(|_, account| account.day >= day || account.held != Spent::default());
-        let changed = accounts.iter_mut().filter(|(_, account)| account.day == day && (all || !account.is_saved));
-        let take = |(user, account): (&String, &mut Account)| {
-            account.is_saved = true;
-            (user.clone(), account.spent)
-        };
-        changed.map(take).collect()
+    pub fn saved(&self, user: &str, day: NaiveDate, amount: Spent) {
+        self.with(user, day, |account| {
+            if account.day == day {
+                (account.stored, account.unsaved) = (account.stored + amount, account.unsaved - amount);
+            }
+        });
+    }
+
+    /// Takes the store's total, which has the other replicas' share.
+    pub fn adopt(&self, user: &str, day: NaiveDate, total: Spent) {
+        self.with(user, day, |account| account.stored = if account.day == day { total } else { account.stored });
+    }
+
+    /// While it can't be known what other replicas spend, nothing is left of any budget.
+    pub fn set_blind(&self, is_blind: bool) {
+        self.is_blind.store(is_blind, Ordering::Relaxed);
+    }
+
+    pub(super) fn is_blind(&self) -> bool {
+        self.is_blind.load(Ordering::Relaxed)
     }
 
     /// Holds `estimate` until [`Self::settle`]. Returns what was spent or held before.
     pub(super) fn hold(&self, user: &str, day: NaiveDate, estimate: Spent) -> Spent {
         self.with(user, day, |account| {
-            let before = account.spent + account.held;
+            let before = account.stored + account.unsaved + account.held;
             account.held = account.held + estimate;
             before
         })
@@ -53,17 +72,15 @@ impl Budgets {
 
     pub(super) fn settle(&self, user: &str, day: NaiveDate, held: Spent, spent: Spent) {
         self.with(user, day, |account| {
-            let Spent { bytes, cost } = account.held;
-            account.held = Spent { bytes: bytes.saturating_sub(held.bytes), cost: cost.saturating_sub(held.cost) };
-            (account.spent, account.is_saved) = (account.spent + spent, false);
+            (account.held, account.unsaved) = (account.held - held, account.unsaved + spent)
         });
     }
 
     fn with<T>(&self, user: &str, day: NaiveDate, change: impl FnOnce(&mut Account) -> T) -> T {
-        let mut accounts = self.0.lock();
+        let mut accounts = self.accounts.lock();
         let account = accounts.entry(user.into()).or_default();
         if account.day < day {
-            (account.day, account.spent) = (day, Spent::default());
+            *account = Account { day, held: account.held, ..Account::default() };
         }
         change(account)
     }
@@ -74,6 +91,14 @@ impl Add for Spent {
 
     fn add(self, other: Self) -> Self {
         Self { bytes: self.bytes.saturating_add(other.bytes), cost: self.cost.saturating_add(other.cost) }
+    }
+}
+
+impl Sub for Spent {
+    type Output = Self;
+
+    fn sub(self, other: Self) -> Self {
+        Self { bytes: self.bytes.saturating_sub(other.bytes), cost: self.cost.saturating_sub(other.cost) }
     }
 }
 
@@ -90,8 +115,11 @@ mod tests {
         assert_eq!(budgets.hold("bo", day, bytes(0)), bytes(0));
         budgets.settle("ana", day, bytes(10), bytes(7));
         assert_eq!(budgets.hold("ana", day, bytes(0)), bytes(12));
-        assert!(budgets.take_unsaved(day, false).contains(&("ana".into(), bytes(7))));
-        assert_eq!(budgets.take_unsaved(day, false), []);
+        assert_eq!(budgets.unsaved(day), [("ana".into(), bytes(7))]);
+        budgets.saved("ana", day, bytes(7));
+        assert_eq!((budgets.unsaved(day), budgets.hold("ana", day, bytes(0))), (Vec::new(), bytes(12)));
+        budgets.adopt("ana", day, bytes(100));
+        assert_eq!(budgets.hold("ana", day, bytes(0)), bytes(105));
         assert_eq!(budgets.hold("ana", next_day, bytes(0)), bytes(5));
     }
 }

@@ -37,7 +37,7 @@ pub enum Measure {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Money(pub u64);
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Price {
     pub per_tib: Money,
     /// Of a query's time on the engine.

@@ -53,6 +53,10 @@ impl Meter {
                 Measure::Files | Measure::Rows | Measure::ResultRows => continue,
             };
             let (room, error) = if matches!(measure, Measure::DailyBytes | Measure::DailyCost) {
+                if *mode == Mode::Enforce && budgets.is_blind() {
+                    let error = SqlState::IoError.error("the daily budget can't be checked while the store is down");
+                    return Err(error.with_hint("Try again later."));
+                }
                 if meter.hold.is_none() {
                     before = budgets.hold(user, Utc::now().date_naive(), estimate);
                     meter.hold = Some(Hold { budgets: budgets.clone(), user: user.into(), estimate });

@@ -68,6 +68,11 @@ impl Warden<'_> {
     pub fn may_write(self, operation: Operation, table: &Table, field_ids: &[i32]) -> Result<(), QueryError> {
         let (name, outline) = (table.name(), table.outline());
         self.may(operation, name)?;
+        // What is put in a quarantine may be replayed into its table, or undone there.
+        if let Some(source) = outline.raw_of.as_ref().filter(|_| operation != Operation::Delete) {
+            self.may(Operation::Insert, source).and_then(|()| self.may(Operation::Delete, source))?;
+            self.check_unrestricted(name, Some(outline))?;
+        }
         let denied = self.denied(operation, name, outline)?;
         let mut given = table.columns().iter().filter(|column| field_ids.contains(&column.field_id));
         if let Some(column) = given.find(|column| denied.contains(&column.field_id)) {

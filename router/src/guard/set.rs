@@ -13,7 +13,7 @@ pub struct Guards {
     pub hash_key: HashKey,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct GuardSet(pub Vec<(Guard, Mode)>);
 
 #[derive(Clone, Debug, PartialEq)]

@@ -18,6 +18,7 @@ mod catalog;
 mod catalog_type;
 mod coerce;
 mod compare;
+pub(crate) mod condition;
 mod construct;
 mod datetime;
 pub(crate) mod decide;

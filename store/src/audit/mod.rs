@@ -2,16 +2,17 @@
 
 mod config;
 mod queue;
+mod spool;
 mod verify;
 
 use std::fmt;
 
 use chrono::{DateTime, Utc};
 use ring::hmac;
-use sqlx::sqlite::SqliteRow;
-use sqlx::{Row, SqliteConnection};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
-use crate::database::time;
+use crate::database::{Row, Transaction, insert_rows, sql, values, without_nul};
 use crate::query_log::cut;
 use crate::{Store, StoreError};
 pub use queue::AuditLog;
@@ -20,7 +21,7 @@ pub use verify::{Break, Checkpoint};
 #[derive(Clone)]
 pub struct AuditKey(hmac::Key);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr, strum::VariantNames)]
 #[strum(serialize_all = "snake_case")]
 pub enum EventKind {
     Login,
@@ -40,7 +41,7 @@ pub enum EventKind {
     Gap,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Event {
     pub at: DateTime<Utc>,
     /// As text, since that is what is sealed.
@@ -76,6 +77,14 @@ impl Event {
 
     pub fn with_sql(self, sql: String) -> Self {
         Self { sql: Some(cut(sql)), ..self }
+    }
+
+    /// As it will be read back, which is what must be sealed.
+    fn as_stored(&self) -> Self {
+        let stored = |text: &String| without_nul(text).into_owned();
+        let [user_name, table_name, sql] =
+            [&self.user_name, &self.table_name, &self.sql].map(|it| it.as_ref().map(stored));
+        Self { at: self.at, kind: stored(&self.kind), user_name, table_name, detail: stored(&self.detail), sql }
     }
 }
 
@@ -123,46 +132,58 @@ impl Store {
         after_id: i64,
         limit: u32,
     ) -> Result<Vec<AuditRecord>, StoreError> {
-        let sql = "SELECT * FROM audit WHERE id > ?1 AND (?2 IS NULL OR user_name = ?2) ORDER BY id LIMIT ?3";
-        let query = sqlx::query(sql).bind(after_id).bind(user).bind(limit);
-        Ok(query.try_map(|row| record(&row)).fetch_all(&self.pool).await?)
+        let text = "SELECT * FROM audit WHERE id > $1 AND ($2 IS NULL OR user_name = $2) ORDER BY id LIMIT $3";
+        Ok(sql!(text, after_id, user, limit).all(self, record).await?)
+    }
+
+    /// Newest first.
+    pub async fn find_audit_records(
+        &self,
+        (user, kind): (Option<&str>, Option<&str>),
+        before_id: i64,
+        limit: u32,
+    ) -> Result<Vec<AuditRecord>, StoreError> {
+        let query = sql!(
+            "SELECT * FROM audit WHERE id < $1 AND ($2 IS NULL OR user_name = $2) AND ($3 IS NULL OR kind = $3)
+             ORDER BY id DESC LIMIT $4",
+            before_id,
+            user,
+            kind,
+            limit
+        );
+        Ok(query.all(self, record).await?)
+    }
+
+    /// Whether the key sealed the chain's first record or its last. With another, the next record would break it.
+    pub async fn has_own_key(&self) -> Result<bool, StoreError> {
+        let ends = sql!("SELECT * FROM audit WHERE id IN (SELECT min(id) FROM audit UNION SELECT max(id) FROM audit)");
+        let ends = ends.all(self, record).await?;
+        Ok(ends.is_empty() || ends.iter().any(|it| self.key.seal(&it.previous, &it.event) == it.seal))
     }
 
     /// `transaction` must hold the write lock, which is what keeps the chain whole between processes.
-    pub(crate) async fn append(&self, transaction: &mut SqliteConnection, events: &[Event]) -> sqlx::Result<()> {
-        let last = sqlx::query_as("SELECT id, seal FROM audit ORDER BY id DESC LIMIT 1");
-        let (last_id, mut previous): (i64, String) = last.fetch_optional(&mut *transaction).await?.unwrap_or_default();
-        for (event, count) in events.iter().zip(1..) {
-            let seal = self.key.seal(&previous, event);
-            let inserted = sqlx::query("INSERT INTO audit VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)")
-                .bind(last_id.saturating_add(count))
-                .bind(event.at.timestamp_micros())
-                .bind(&event.kind)
-                .bind(&event.user_name)
-                .bind(&event.table_name)
-                .bind(&event.detail)
-                .bind(&event.sql)
-                .bind(&previous)
-                .bind(&seal)
-                .execute(&mut *transaction)
-                .await?;
-            if inserted.rows_affected() != 1 {
-                return Err(sqlx::Error::RowNotFound);
-            }
-            previous = seal;
+    pub(crate) async fn append(&self, transaction: &mut Transaction, events: &[Event]) -> sqlx::Result<()> {
+        let last = sql!("SELECT id, seal FROM audit ORDER BY id DESC LIMIT 1");
+        let last = last.first(&mut *transaction, |row| Ok((row.get("id")?, row.get("seal")?))).await?;
+        let ((last_id, mut last_seal), mut rows): ((i64, String), _) = (last.unwrap_or_default(), Vec::new());
+        for (event, count) in events.iter().map(Event::as_stored).zip(1..) {
+            let seal = self.key.seal(&last_seal, &event);
+            let (id, previous) = (last_id.saturating_add(count), std::mem::replace(&mut last_seal, seal.clone()));
+            let Event { at, kind, user_name, table_name, detail, sql } = event;
+            rows.push(values![id, at, kind, user_name, table_name, detail, sql, previous, seal]);
         }
-        Ok(())
+        insert_rows(transaction, "audit", rows).await
     }
 }
 
-fn record(row: &SqliteRow) -> sqlx::Result<AuditRecord> {
+fn record(row: &Row) -> sqlx::Result<AuditRecord> {
     let event = Event {
-        at: time(row.try_get("at")?)?,
-        kind: row.try_get("kind")?,
-        user_name: row.try_get("user_name")?,
-        table_name: row.try_get("table_name")?,
-        detail: row.try_get("detail")?,
-        sql: row.try_get("sql")?,
+        at: row.time("at")?,
+        kind: row.get("kind")?,
+        user_name: row.get("user_name")?,
+        table_name: row.get("table_name")?,
+        detail: row.get("detail")?,
+        sql: row.get("sql")?,
     };
-    Ok(AuditRecord { id: row.try_get("id")?, event, previous: row.try_get("previous")?, seal: row.try_get("seal")? })
+    Ok(AuditRecord { id: row.get("id")?, event, previous: row.get("previous")?, seal: row.get("seal")? })
 }

@@ -4,9 +4,9 @@ use std::fmt;
 use std::str::FromStr;
 
 use futures::TryStreamExt;
-use sqlx::Row;
 
 use super::record;
+use crate::database::sql;
 use crate::{Store, StoreError};
 
 /// The last record of the chain at some time.
@@ -38,10 +38,10 @@ impl Store {
     pub async fn verify_audit(&self, checkpoints: &[Checkpoint]) -> Result<Result<Checkpoint, Break>, StoreError> {
         let mut waiting: Vec<_> = checkpoints.iter().filter(|checkpoint| checkpoint.id > 0).collect();
         waiting.sort_by_key(|checkpoint| -checkpoint.id);
-        let (mut rows, mut last) =
-            (sqlx::query("SELECT * FROM audit ORDER BY id").fetch(&self.pool), Checkpoint::default());
+        let mut transaction = self.begin_read().await?;
+        let (mut rows, mut last) = (transaction.stream("SELECT * FROM audit ORDER BY id"), Checkpoint::default());
         while let Some(row) = rows.try_next().await? {
-            let (id, stored_id) = (last.id + 1, row.try_get::<i64, _>("id")?);
+            let (id, stored_id) = (last.id + 1, row.get::<i64>("id")?);
             let sealed = record(&row).ok().filter(|it| self.key.seal(&it.previous, &it.event) == it.seal);
             last = match sealed {
                 Some(record) if record.previous == last.seal && stored_id == id => Checkpoint { id, seal: record.seal },
@@ -65,8 +65,8 @@ impl Store {
 
     /// What became of the record that followed `last`.
     async fn missing(&self, last: &Checkpoint, after_id: i64) -> sqlx::Result<Break> {
-        let later = sqlx::query_scalar("SELECT min(id) FROM audit WHERE id > ? AND previous = ?");
-        let moved_to: Option<i64> = later.bind(after_id).bind(&last.seal).fetch_one(&self.pool).await?;
+        let later = sql!("SELECT min(id) FROM audit WHERE id > $1 AND previous = $2", after_id, &last.seal);
+        let moved_to: Option<i64> = later.value(self).await?;
         let id = last.id + 1;
         Ok(moved_to.map_or(Break::Removed(id), |moved_to| Break::Reordered { id, moved_to }))
     }

@@ -5,11 +5,10 @@ mod steps;
 mod story;
 
 use chrono::{DateTime, Utc};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use sqlx::Row;
-use sqlx::sqlite::SqliteRow;
 
-use crate::database::{json, time, to_json, variant};
+use crate::database::{Row, sql, to_json};
 use crate::{Event, EventKind, Store, StoreError};
 pub use orders::{Order, Unorderable};
 pub use steps::Step;
@@ -30,9 +29,23 @@ pub struct Incident {
     pub since: DateTime<Utc>,
     pub story: Story,
     revision: i64,
+    /// Of a new one: it is not stored if there is one with a higher id.
+    follows: Option<i64>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::IntoStaticStr, strum::Display, strum::EnumString)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+    strum::IntoStaticStr,
+    strum::Display,
+    strum::EnumString,
+)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum IncidentStatus {
@@ -73,7 +86,21 @@ impl IncidentStatus {
 impl Incident {
     pub fn new(subject: String, story: Story) -> Self {
         let now = Utc::now();
-        Self { id: 0, subject, status: IncidentStatus::Detected, opened_at: now, since: now, story, revision: 0 }
+        Self {
+            id: 0,
+            subject,
+            status: IncidentStatus::Detected,
+            opened_at: now,
+            since: now,
+            story,
+            revision: 0,
+            follows: None,
+        }
+    }
+
+    /// Another replica may be opening one for the same cause.
+    pub fn unless_any_after(self, id: i64) -> Self {
+        Self { follows: Some(id), ..self }
     }
 }
 
@@ -82,26 +109,35 @@ impl Store {
     pub async fn record_step(&self, incident: &mut Incident, step: Step) -> Result<bool, StoreError> {
         let since = if step.status == incident.status { incident.since } else { step.at };
         let mut transaction = self.begin_write().await?;
+        let stored = sql!("SELECT * FROM incidents WHERE id = $1", incident.id);
+        let stored = stored.first(&mut transaction, self::incident).await?;
+        if let Some(id) = incident.follows.filter(|_| stored.is_none())
+            && sql!("SELECT EXISTS (SELECT 1 FROM incidents WHERE id > $1)", id).value(&mut transaction).await?
+        {
+            return Ok(false);
+        }
         // An approval that the incident no longer waits for must not wait for an approver.
-        let withdraw = sqlx::query(
-            "UPDATE approvals SET expires_at = min(expires_at, ?) WHERE id IS NOT ? AND status IN ('pending', 'approved')
-             AND id = (SELECT story ->> 'approval_id' FROM incidents WHERE id = ?)",
-        );
         let awaited = incident.story.approval_id.filter(|_| step.status == IncidentStatus::AwaitingApproval);
-        withdraw.bind(step.at.timestamp_micros()).bind(awaited).bind(incident.id).execute(&mut *transaction).await?;
-        let save = sqlx::query_scalar(
-            "INSERT INTO incidents VALUES (nullif(?1, 0), ?2, ?3, ?4, ?5, ?6, ?7 + 1, ?8)
-             ON CONFLICT DO UPDATE SET status = ?3, since = ?5, is_open = ?6, revision = ?7 + 1, story = ?8
-             WHERE revision = ?7 RETURNING id",
-        );
-        let save = save.bind(incident.id).bind(&incident.subject).bind(<&str>::from(step.status));
-        let save = save.bind(incident.opened_at.timestamp_micros()).bind(since.timestamp_micros());
-        let save = save.bind(step.status.is_open()).bind(incident.revision).bind(to_json(&incident.story)?);
-        let Some(id): Option<i64> = save.fetch_all(&mut *transaction).await?.pop() else { return Ok(false) };
+        if let Some(id) = stored.as_ref().and_then(|it| it.story.approval_id).filter(|id| Some(*id) != awaited) {
+            let text = "UPDATE approvals SET expires_at = $1 WHERE id = $2 AND expires_at > $1 AND status IN ('pending', 'approved')";
+            sql!(text, step.at, id).run(&mut transaction).await?;
+        }
+        let (status, is_open, story) = (<&str>::from(step.status), step.status.is_open(), to_json(&incident.story)?);
+        let update = "UPDATE incidents SET status = $1, since = $2, is_open = $3, story = $4, revision = revision + 1
+                      WHERE id = $5 RETURNING id";
+        let insert = "INSERT INTO incidents (status, since, is_open, story, subject, opened_at, revision)
+                      VALUES ($1, $2, $3, $4, $5, $6, $7) RETURNING id";
+        let Incident { id, subject, opened_at, revision, .. } = &*incident;
+        let save = match stored {
+            Some(stored) if stored.revision != *revision => return Ok(false),
+            Some(_) => sql!(update, status, since, is_open, story, *id),
+            None => sql!(insert, status, since, is_open, story, subject, *opened_at, revision + 1),
+        };
+        let id: i64 = save.value(&mut transaction).await?;
         let tables: Vec<_> = incident.story.tables().iter().map(|parts| parts.join(".")).collect();
         for table in &tables {
-            let link = sqlx::query("INSERT OR IGNORE INTO incident_tables VALUES (?, ?)");
-            link.bind(table).bind(id).execute(&mut *transaction).await?;
+            let link = sql!("INSERT INTO incident_tables VALUES ($1, $2) ON CONFLICT DO NOTHING", table, id);
+            link.run(&mut transaction).await?;
         }
         let event = Event::new(EventKind::Incident, format!("incident {id} {}: {}", step.status, step.detail));
         let event = Event { user_name: step.actor.clone(), ..event.on(tables) };
@@ -113,58 +149,61 @@ impl Store {
         Ok(true)
     }
 
+    pub async fn last_incident_id(&self) -> Result<i64, StoreError> {
+        Ok(sql!("SELECT coalesce(max(id), 0) FROM incidents").value(self).await?)
+    }
+
     pub async fn incident(&self, id: i64) -> Result<Option<Incident>, StoreError> {
-        let query = sqlx::query("SELECT * FROM incidents WHERE id = ?").bind(id);
-        Ok(query.try_map(incident).fetch_optional(&self.pool).await?)
+        Ok(sql!("SELECT * FROM incidents WHERE id = $1", id).first(self, incident).await?)
     }
 
     /// The newest 10,000, in id order.
     pub async fn incidents(&self) -> Result<Vec<Incident>, StoreError> {
-        let query = sqlx::query("SELECT * FROM (SELECT * FROM incidents ORDER BY id DESC LIMIT ?) ORDER BY id");
-        Ok(query.bind(LISTED_INCIDENTS).try_map(incident).fetch_all(&self.pool).await?)
+        self.incidents_since(DateTime::<Utc>::MIN_UTC).await
     }
 
     /// In id order.
     pub async fn open_incidents(&self) -> Result<Vec<Incident>, StoreError> {
-        let query = sqlx::query("SELECT * FROM incidents WHERE is_open ORDER BY id");
-        Ok(query.try_map(incident).fetch_all(&self.pool).await?)
+        Ok(sql!("SELECT * FROM incidents WHERE is_open ORDER BY id").all(self, incident).await?)
     }
 
     /// The latest that a table has a part in, newest first.
     pub async fn incidents_on(&self, table: &str) -> Result<Vec<Incident>, StoreError> {
-        let query = sqlx::query(
+        let query = sql!(
             "SELECT incidents.* FROM incident_tables JOIN incidents ON id = incident_id
-             WHERE table_name = ? ORDER BY incident_id DESC LIMIT ?",
+             WHERE table_name = $1 ORDER BY incident_id DESC LIMIT $2",
+            table,
+            RECENT_ON_A_TABLE
         );
-        Ok(query.bind(table).bind(RECENT_ON_A_TABLE).try_map(incident).fetch_all(&self.pool).await?)
+        Ok(query.all(self, incident).await?)
     }
 
     pub async fn incidents_since(&self, since: DateTime<Utc>) -> Result<Vec<Incident>, StoreError> {
-        let query =
-            sqlx::query("SELECT * FROM (SELECT * FROM incidents ORDER BY id DESC LIMIT ?) WHERE opened_at >= ?");
-        Ok(query.bind(LISTED_INCIDENTS).bind(since.timestamp_micros()).try_map(incident).fetch_all(&self.pool).await?)
+        let text = "SELECT * FROM (SELECT * FROM incidents ORDER BY id DESC LIMIT $1) AS newest WHERE opened_at >= $2 ORDER BY id";
+        Ok(sql!(text, LISTED_INCIDENTS, since).all(self, incident).await?)
     }
 
     pub async fn bookmark(&self, table_uuid: &str) -> Result<Option<Bookmark>, StoreError> {
-        let query = sqlx::query("SELECT bookmark FROM bookmarks WHERE table_uuid = ?").bind(table_uuid);
-        Ok(query.try_map(|row| json(&row, "bookmark")).fetch_optional(&self.pool).await?)
+        let query = sql!("SELECT bookmark FROM bookmarks WHERE table_uuid = $1", table_uuid);
+        Ok(query.first(self, |row| row.json("bookmark")).await?)
     }
 
     pub async fn set_bookmark(&self, table_uuid: &str, bookmark: Bookmark) -> Result<(), StoreError> {
-        let query = sqlx::query("REPLACE INTO bookmarks VALUES (?, ?)").bind(table_uuid).bind(to_json(&bookmark)?);
-        query.execute(&self.pool).await?;
+        let text = "INSERT INTO bookmarks VALUES ($1, $2) ON CONFLICT (table_uuid) DO UPDATE SET bookmark = $2";
+        sql!(text, table_uuid, to_json(&bookmark)?).run(self).await?;
         Ok(())
     }
 }
 
-fn incident(row: SqliteRow) -> sqlx::Result<Incident> {
+fn incident(row: &Row) -> sqlx::Result<Incident> {
     Ok(Incident {
-        id: row.try_get("id")?,
-        subject: row.try_get("subject")?,
-        status: variant(&row, "status")?,
-        opened_at: time(row.try_get("opened_at")?)?,
-        since: time(row.try_get("since")?)?,
-        story: json(&row, "story")?,
-        revision: row.try_get("revision")?,
+        id: row.get("id")?,
+        subject: row.get("subject")?,
+        status: row.variant("status")?,
+        opened_at: row.time("opened_at")?,
+        since: row.time("since")?,
+        story: row.json("story")?,
+        revision: row.get("revision")?,
+        follows: None,
     })
 }

@@ -1,5 +1,7 @@
 //! What a person or an agent can say of an incident. It only changes its status: the server's loop does the work.
 
+use chrono::Utc;
+
 use crate::{Fix, Incident, IncidentStatus, Step, Store, StoreError, Symptom};
 
 #[derive(Clone, Debug)]
@@ -7,7 +9,7 @@ pub enum Order {
     /// It waits for an approval.
     Propose(Fix),
     Apply,
-    /// Puts back what a rollback took out.
+    /// Puts back what a rollback took out, or takes back a patch and its rows.
     Undo,
     Dismiss,
 }
@@ -22,6 +24,13 @@ pub enum Unorderable {
     Lacks(i64, &'static str),
     #[error("incident {0} has changed meanwhile; look at it again")]
     Changed(i64),
+}
+
+impl Incident {
+    /// Whether it would take that order now.
+    pub fn admits(&self, order: Order) -> Result<(), Unorderable> {
+        follow(&mut self.clone(), order, "").map(drop)
+    }
 }
 
 impl Store {
@@ -53,6 +62,9 @@ fn follow(incident: &mut Incident, order: Order, by: &str) -> Result<(IncidentSt
         Order::Propose(Fix::Rollback) if story.first_suspect().is_none() => lacks("has no commit to roll back"),
         Order::Propose(Fix::RouteAround) if !is_of_engine => lacks("is about no engine"),
         Order::Propose(fix) if fix != Fix::RouteAround && story.tables().is_empty() => lacks("is about no table"),
+        Order::Propose(_) if story.patch_id().is_some() && story.fixed_at.is_some() => {
+            lacks("has a patch in force; undo that first")
+        }
         Order::Propose(fix) if is_waiting => {
             let detail = format!("proposed to {fix}");
             (story.fix, story.proposed_by, story.approval_id) = (Some(fix), Some(by.into()), None);
@@ -63,10 +75,17 @@ fn follow(incident: &mut Incident, order: Order, by: &str) -> Result<(IncidentSt
             story.ordered_by = Some(by.into());
             Ok((Repairing, format!("ordered to {fix}")))
         }
-        Order::Undo if story.fix != Some(Fix::Rollback) || story.fixed_at.is_none() => lacks("has no rollback to undo"),
-        Order::Undo if matches!(status, Resolved | Verifying | Escalated) => {
+        Order::Undo if !matches!(story.fix, Some(Fix::Rollback | Fix::Patch(_))) || story.fixed_at.is_none() => {
+            lacks("has no rollback to undo, and no patch")
+        }
+        Order::Undo if story.undo_until.is_some_and(|until| until < Utc::now()) => lacks("is past its undo window"),
+        Order::Undo
+            if matches!(status, Resolved | Verifying | Escalated)
+                || (*status == Dismissed && story.patch_id().is_some()) =>
+        {
             story.ordered_by = Some(by.into());
-            Ok((Undoing, "ordered to restore the commits".into()))
+            let what = story.patch_id().map_or("restore the commits".into(), |id| format!("take back patch {id}"));
+            Ok((Undoing, format!("ordered to {what}")))
         }
         Order::Dismiss if is_waiting || *status == Verifying => Ok((Dismissed, "dismissed".into())),
         _ => Err(Unorderable::Status(*id, *status)),

@@ -1,10 +1,8 @@
 //! An incident's timeline, which is also what notifications are sent from.
 
 use chrono::{DateTime, Utc};
-use sqlx::sqlite::SqliteRow;
-use sqlx::{Row, SqliteConnection};
 
-use crate::database::{time, variant};
+use crate::database::{Row, Transaction, sql};
 use crate::{IncidentStatus, Store, StoreError, cut};
 
 #[derive(Clone, Debug)]
@@ -32,25 +30,29 @@ impl Step {
 impl Store {
     /// Those after `after_id`, of one incident or of all, in id order.
     pub async fn steps(&self, incident_id: Option<i64>, after_id: i64, limit: u32) -> Result<Vec<Step>, StoreError> {
-        let query = sqlx::query(match incident_id {
-            Some(_) => "SELECT * FROM incident_steps WHERE incident_id = ?1 AND id > ?2 ORDER BY id LIMIT ?3",
-            None => "SELECT * FROM incident_steps WHERE ?1 IS NULL AND id > ?2 ORDER BY id LIMIT ?3",
-        });
-        Ok(query.bind(incident_id).bind(after_id).bind(limit).try_map(step).fetch_all(&self.pool).await?)
+        let text = match incident_id {
+            Some(_) => "SELECT * FROM incident_steps WHERE incident_id = $1 AND id > $2 ORDER BY id LIMIT $3",
+            None => "SELECT * FROM incident_steps WHERE $1 IS NULL AND id > $2 ORDER BY id LIMIT $3",
+        };
+        Ok(sql!(text, incident_id, after_id, limit).all(self, step).await?)
     }
 
     /// The id of the last step that a receiver has had. A new one is not told of the past.
     pub async fn last_notified(&self, receiver: &str) -> Result<i64, StoreError> {
-        let query = sqlx::query_scalar(
-            "INSERT INTO notified SELECT ?, coalesce(max(id), 0) FROM incident_steps WHERE true
-             ON CONFLICT DO UPDATE SET step_id = step_id RETURNING step_id",
+        let upsert = sql!(
+            "INSERT INTO notified SELECT $1, coalesce(max(id), 0) FROM incident_steps WHERE true
+             ON CONFLICT (digest) DO UPDATE SET step_id = notified.step_id RETURNING step_id",
+            self.receiver(receiver)
         );
-        Ok(query.bind(self.receiver(receiver)).fetch_all(&self.pool).await?.pop().unwrap_or(0))
+        let mut transaction = self.begin_write().await?;
+        let id = upsert.value(&mut transaction).await?;
+        transaction.commit().await?;
+        Ok(id)
     }
 
     pub async fn mark_notified(&self, receiver: &str, step_id: i64) -> Result<(), StoreError> {
-        let query = sqlx::query("REPLACE INTO notified VALUES (?, ?)").bind(self.receiver(receiver)).bind(step_id);
-        query.execute(&self.pool).await?;
+        let text = "INSERT INTO notified VALUES ($1, $2) ON CONFLICT (digest) DO UPDATE SET step_id = $2";
+        sql!(text, self.receiver(receiver), step_id).run(self).await?;
         Ok(())
     }
 
@@ -60,20 +62,27 @@ impl Store {
     }
 }
 
-pub(super) async fn insert(transaction: &mut SqliteConnection, incident_id: i64, step: &Step) -> sqlx::Result<()> {
-    let insert = sqlx::query("INSERT INTO incident_steps VALUES (NULL, ?, ?, ?, ?, ?, ?)");
-    let insert = insert.bind(incident_id).bind(step.at.timestamp_micros()).bind(<&str>::from(step.status));
-    insert.bind(&step.actor).bind(&step.detail).bind(step.is_notable).execute(transaction).await.map(drop)
+pub(super) async fn insert(transaction: &mut Transaction, incident_id: i64, step: &Step) -> sqlx::Result<()> {
+    let insert = sql!(
+        "INSERT INTO incident_steps (incident_id, at, status, actor, detail, is_notable) VALUES ($1, $2, $3, $4, $5, $6)",
+        incident_id,
+        step.at,
+        <&str>::from(step.status),
+        step.actor.as_ref(),
+        &step.detail,
+        step.is_notable
+    );
+    insert.run(transaction).await.map(drop)
 }
 
-fn step(row: SqliteRow) -> sqlx::Result<Step> {
+fn step(row: &Row) -> sqlx::Result<Step> {
     Ok(Step {
-        id: row.try_get("id")?,
-        incident_id: row.try_get("incident_id")?,
-        at: time(row.try_get("at")?)?,
-        status: variant(&row, "status")?,
-        actor: row.try_get("actor")?,
-        detail: row.try_get("detail")?,
-        is_notable: row.try_get("is_notable")?,
+        id: row.get("id")?,
+        incident_id: row.get("incident_id")?,
+        at: row.time("at")?,
+        status: row.variant("status")?,
+        actor: row.get("actor")?,
+        detail: row.get("detail")?,
+        is_notable: row.get("is_notable")?,
     })
 }

@@ -30,6 +30,8 @@ pub struct Story {
     pub approval_id: Option<i64>,
     /// When the fix was applied, unless it has been undone.
     pub fixed_at: Option<DateTime<Utc>>,
+    /// Of a patch.
+    pub undo_until: Option<DateTime<Utc>>,
     /// Whether its commits have been given their tags.
     pub is_tagged: bool,
     /// The verifiers that passed before the fix.
@@ -77,6 +79,15 @@ pub enum Symptom {
     JobFailed {
         job: String,
     },
+    /// Records wait in the quarantine, which has `signature` for each.
+    Drift {
+        contract: String,
+        signature: String,
+    },
+    /// More records are quarantined than the contract's service level allows.
+    Quarantine {
+        contract: String,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -108,6 +119,13 @@ pub enum Cause {
     FailedJob,
     PoorLayout,
     EngineDown,
+    FieldAdded,
+    FieldRenamed,
+    FieldRetyped,
+    FieldMoved,
+    UnitChanged,
+    FieldGone,
+    BadRecords,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
@@ -121,6 +139,17 @@ pub enum Fix {
     Widen(Vec<Widening>),
     RouteAround,
     Rerun,
+    Patch(Patching),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Patching {
+    pub id: i64,
+    pub summary: String,
+    /// The kinds of drift that it repairs.
+    pub causes: Vec<Cause>,
+    /// Why a person must look at it.
+    pub doubts: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -174,6 +203,18 @@ impl Story {
         self.findings.iter().any(|finding| matches!(finding.symptom, Symptom::JobFailed { .. }))
     }
 
+    /// The contract that it is about.
+    pub fn contract(&self) -> Option<&str> {
+        match &self.findings.first()?.symptom {
+            Symptom::Drift { contract, .. } | Symptom::Quarantine { contract } => Some(contract),
+            _ => None,
+        }
+    }
+
+    pub fn patch_id(&self) -> Option<i64> {
+        if let Some(Fix::Patch(patch)) = &self.fix { Some(patch.id) } else { None }
+    }
+
     pub fn first_suspect(&self) -> Option<&Suspect> {
         self.findings.iter().find_map(|finding| finding.commit.as_ref())
     }
@@ -187,7 +228,7 @@ impl Story {
         match &self.fix {
             Some(Fix::Rollback) => tables.retain(|table| is_found(table, |finding| finding.commit.is_some())),
             Some(Fix::Widen(all)) => tables.retain(|table| all.iter().any(|widening| widening.table == *table)),
-            Some(Fix::Maintain | Fix::Rerun) => tables.truncate(1),
+            Some(Fix::Maintain | Fix::Rerun | Fix::Patch(_)) => tables.truncate(1),
             Some(Fix::RouteAround) | None => tables.clear(),
         }
         tables
@@ -201,6 +242,7 @@ impl fmt::Display for Fix {
             Self::Rollback => f.write_str("tag the bad commits and roll them back"),
             Self::RouteAround => f.write_str("route around the engine"),
             Self::Rerun => f.write_str("ask for the job to be run again"),
+            Self::Patch(Patching { id, summary, .. }) => write!(f, "promote patch {id} ({summary})"),
             Self::Widen(all) => {
                 let each = all.iter().map(|it| format!("{}.{} to {}", it.table.join("."), it.column, it.to_name));
                 write!(f, "widen {}", each.collect::<Vec<_>>().join(", "))

@@ -42,27 +42,34 @@ pub struct RestCatalog {
     views: Cache<TableName, Arc<Cached<Option<Arc<View>>>>>,
 }
 
+pub const REST_PROPERTIES: [(PropertyKind, &[&str]); 3] = [
+    (PropertyKind::Url, &["uri", "oauth2-server-uri"]),
+    (PropertyKind::Flag, &["rest.sigv4-enabled", "view-endpoints-supported"]),
+    (
+        PropertyKind::Text,
+        &[
+            "warehouse",
+            "prefix",
+            "namespace-separator",
+            "rest-page-size",
+            "token",
+            "credential",
+            "scope",
+            "audience",
+            "resource",
+            "rest.signing-name",
+            "rest.signing-region",
+            "rest.access-key-id",
+            "rest.secret-access-key",
+            "rest.session-token",
+        ],
+    ),
+];
+
 /// `None` for a name that a REST catalog doesn't read, but for its storage.
 pub fn rest_property(key: &str) -> Option<PropertyKind> {
-    match key {
-        "uri" | "oauth2-server-uri" => Some(PropertyKind::Url),
-        "rest.sigv4-enabled" | "view-endpoints-supported" => Some(PropertyKind::Flag),
-        "warehouse"
-        | "prefix"
-        | "namespace-separator"
-        | "rest-page-size"
-        | "token"
-        | "credential"
-        | "scope"
-        | "audience"
-        | "resource"
-        | "rest.signing-name"
-        | "rest.signing-region"
-        | "rest.access-key-id"
-        | "rest.secret-access-key"
-        | "rest.session-token" => Some(PropertyKind::Text),
-        _ => key.starts_with("header.").then_some(PropertyKind::Text),
-    }
+    let known = REST_PROPERTIES.iter().find(|(_, names)| names.contains(&key));
+    known.map(|(kind, _)| *kind).or(key.starts_with("header.").then_some(PropertyKind::Text))
 }
 
 impl RestCatalog {

@@ -103,7 +103,10 @@ impl SqlCatalog {
         let outcome = attempt.await;
         for file in new_files() {
             match outcome {
-                Ok(true) => self.files.insert(file.location().into(), file.clone()).await,
+                Ok(true) => {
+                    self.files.insert(file.location().into(), file.clone()).await;
+                    self.forget_predecessor(file).await;
+                }
                 Err(CommitFailure::Unknown(_)) => {}
                 Ok(false) | Err(_) => self.storage.discard(file.location()).await,
             }

@@ -69,6 +69,14 @@ pub(super) enum Transacted {
     Unknown(String),
 }
 
+impl Database {
+    /// Whether it lacks the catalog's own tables, which any other use of it makes.
+    pub async fn is_blank(&self) -> Result<bool, String> {
+        let all = Connections::new(self)?;
+        all.in_time(async { Ok(all.options.connect().await?.execute(FIND_TABLES).await.is_err()) }).await
+    }
+}
+
 impl Statement {
     pub fn new<const N: usize>(sql: &'static str, arguments: [&str; N]) -> Self {
         Self { sql, arguments: arguments.map(String::from).into(), must_change_a_row: false }

@@ -19,6 +19,7 @@ use moka::future::Cache;
 use moka::policy::EvictionPolicy;
 
 use super::{Catalog, MetadataFile, Outcome, TableCommit, Version};
+use crate::succession::Succession;
 use crate::{LakeError, Listing, Outline, Storage, TableName, View, Views, check_location};
 pub use commit::{CommitFailure, JsonCommit};
 pub use database::Database;
@@ -36,6 +37,7 @@ pub struct SqlCatalog {
     rows: Arc<Rows>,
     /// By location.
     files: Cache<String, Arc<MetadataFile>>,
+    cached_last: Succession<uuid::Uuid, String>,
     outlines: Cache<String, Arc<Outline>>,
     view_files: Cache<(TableName, String), Arc<View>>,
 }
@@ -55,6 +57,7 @@ impl SqlCatalog {
             storage,
             rows: Rows::new(name, connections),
             files,
+            cached_last: Succession::new(),
             outlines: Cache::builder()
                 .max_capacity(OUTLINE_CACHE_BYTES)
                 .eviction_policy(EvictionPolicy::lru())
@@ -96,7 +99,18 @@ impl SqlCatalog {
 
     async fn file(&self, location: &str) -> Result<Arc<MetadataFile>, LakeError> {
         let read = async { Box::pin(MetadataFile::read(&self.storage, location)).await.map(Arc::new) };
-        Ok(self.files.try_get_with_by_ref(location, read).await?)
+        let entry = self.files.entry_by_ref(location).or_try_insert_with(read).await?;
+        if entry.is_fresh() {
+            self.forget_predecessor(entry.value()).await;
+        }
+        Ok(entry.into_value())
+    }
+
+    async fn forget_predecessor(&self, file: &MetadataFile) {
+        if let Some(replaced) = self.cached_last.note(file.outline().uuid(), file.location().into()) {
+            self.files.invalidate(&replaced).await;
+            self.outlines.invalidate(&replaced).await;
+        }
     }
 }
 

@@ -35,6 +35,10 @@ impl Sentinel {
         let usual: Vec<&Tally> = tallies.iter().map(Arc::as_ref).collect();
         let columns: Vec<_> = table.columns().iter().map(|column| (column.field_id, column.name.as_str())).collect();
         let Some((symptom, detail)) = baseline::judge(&tally, &usual, &columns) else { return Ok(Raised::Done) };
+        // A batch of the gate is as large as what happened to be waiting.
+        if load.is_gated && symptom != Symptom::NullSpike {
+            return Ok(Raised::Done);
+        }
         // A few rows that somebody adds by hand are no load that has fallen short.
         if symptom == Symptom::VolumeDrop && earlier.iter().all(|other| other.writer != load.writer) {
             return Ok(Raised::Done);
@@ -50,6 +54,7 @@ impl Sentinel {
             after: load.span.after,
             writer: load.run_id.iter().fold(load.writer.clone(), |writer, id| format!("{writer} in {id}")),
             may_be_meant: load.is_merge
+                || load.is_gated
                 || tally.added_rows == 0
                 || baseline::peers(&tally, &usual).len() < USUAL_COMMITS,
         };

@@ -69,6 +69,7 @@ impl Sentinel {
 
     pub(super) async fn critical_insight(&self, table: &Arc<Table>) -> Option<Insight> {
         let diagnosis = self.examiner.round(None).await.diagnose(table, self.runner.policy(table.name())).await;
+        self.census.note(table.name(), Some(diagnosis.status()));
         let is_of_layout =
             |it: &Insight| matches!(it.dimension, Dimension::Files | Dimension::Deletes | Dimension::Manifests);
         diagnosis.insights.into_iter().find(|insight| insight.severity == Severity::Critical && is_of_layout(insight))

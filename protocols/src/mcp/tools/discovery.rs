@@ -7,7 +7,7 @@ use super::Effect::Reads;
 use super::queries::{Rows, first_page};
 use super::{Items, Listing, OfTable, Tool, tool};
 use crate::mcp::agent::{Agent, Page, Result, checked, sql};
-use crate::mcp::session::Statement;
+use crate::single::Statement;
 
 pub(super) fn tools() -> Vec<Tool> {
     vec![

@@ -1,6 +1,7 @@
 //! The tools. Each is a function from a typed input to a typed output, whose schemas and comments agents are shown.
 
 mod branches;
+mod contracts;
 mod discovery;
 mod health;
 mod incidents;
@@ -27,6 +28,7 @@ pub(super) static TOOLS: LazyLock<Vec<Tool>> = LazyLock::new(|| {
         queries::tools,
         health::tools,
         incidents::tools,
+        contracts::tools,
         policies::tools,
         maintenance::tools,
         branches::tools,

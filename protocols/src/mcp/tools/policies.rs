@@ -38,6 +38,7 @@ struct Policy {
     retention: Level,
     quality: Level,
     schema: Level,
+    ingest: Level,
     check_every: String,
     target_file_size: Option<u64>,
     keep_snapshots: Option<String>,
@@ -95,6 +96,8 @@ struct Autonomy {
     quality: Option<Level>,
     /// Promotions of types.
     schema: Option<Level>,
+    /// Patches for drift.
+    ingest: Option<Level>,
 }
 
 #[derive(Deserialize, Serialize, JsonSchema)]

@@ -10,7 +10,7 @@ use serde_json::Value;
 use super::Effect::{Adds, Destroys, Reads};
 use super::{Tool, tool};
 use crate::mcp::agent::{Agent, Owned, Result, checked, page_end, unknown_cursor};
-use crate::mcp::session::{Column, MAX_ROWS, Outcome, Statement};
+use crate::single::{Column, MAX_ROWS, Outcome, Statement};
 
 pub(super) fn tools() -> Vec<Tool> {
     vec![

@@ -12,7 +12,7 @@ use icepilot_types::{QueryError, SqlState};
 use super::request::Request;
 use super::system::store_failure;
 
-pub struct Approvals<'a>(pub(super) &'a Store);
+pub struct Approvals<'a>(pub &'a Store);
 
 impl Approvals<'_> {
     /// Those who may not decide see only their own.

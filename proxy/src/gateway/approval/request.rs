@@ -202,6 +202,7 @@ impl Request {
             let times = (Utc::now(), Utc::now() + self.shared.config.approvals.expire_after);
             let claimed = store.claim_approval(&subject, only, request, times).await.map_err(store_failure)?;
             let mut approval = claimed.ok_or_else(|| unclaimed(only))?;
+            self.docket.awaits_approval.store(approval.status != ApprovalStatus::Used, Ordering::Relaxed);
             if approval.status == ApprovalStatus::Used {
                 return Ok(approval.id);
             } else if approval.status == ApprovalStatus::Pending && Instant::now() < deadline {

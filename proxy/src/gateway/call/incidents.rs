@@ -1,7 +1,8 @@
-//! `propose_fix`, `apply_fix`, `undo_fix` and `dismiss_incident`. Each returns at once, and the loop does the work.
+//! `propose_fix`, `propose_patch`, `apply_fix`, `undo_fix` and `dismiss_incident`. The loop does the work.
 
 use arrow::datatypes::DataType;
 use icepilot_access::{Operation, Scope};
+use icepilot_ingest::Gate;
 use icepilot_lake::TableName;
 use icepilot_sql::BoundCall;
 use icepilot_store::IncidentStatus::{AwaitingApproval, Detected};
@@ -10,16 +11,12 @@ use icepilot_types::{QueryError, SqlState};
 
 use super::{Answer, invalid};
 use crate::gateway::request::Request;
-use crate::gateway::system::{integers, store_failure, texts};
+use crate::gateway::system::{booleans, integers, store_failure, texts};
 
 impl Request {
     /// It only asks a person, and so takes no right to the table, unless it sets another's fix aside.
     pub(super) async fn propose_fix(&self, call: &BoundCall) -> Answer {
-        let incident = self.incident(call).await?;
-        if !self.warden().rights.has_scope(Scope::TablesWrite) {
-            let error = SqlState::InsufficientPrivilege.error("permission denied to propose a fix");
-            return Err(error.with_hint(format!("The key lacks the scope {}.", Scope::TablesWrite)));
-        }
+        let incident = self.incident_to_propose_for(call).await?;
         let fix = match call.required("fix")?.as_str() {
             "maintain" => Fix::Maintain,
             "rollback" => Fix::Rollback,
@@ -40,14 +37,63 @@ impl Request {
                 return Err(error.with_hint("Use maintain, rollback, widen, route_around or rerun."));
             }
         };
-        let story = &incident.story;
-        let displaces = story.fix.as_ref().is_some_and(|old| *old != fix || incident.status == Detected);
+        self.may_displace(&incident, Some(&fix)).await?;
+        self.give(incident, Order::Propose(fix), call).await
+    }
+
+    /// Its shadow test runs on raw records, and so takes the right to read them.
+    pub(super) async fn propose_patch(&self, call: &BoundCall) -> Answer {
+        let mut incident = self.incident_to_propose_for(call).await?;
+        let gate = incident.story.contract().and_then(|name| self.shared.gates.get(name));
+        let gate = gate.ok_or_else(|| invalid(format!("incident {} is about no contract", incident.id)))?;
+        self.may_redefine(Operation::Select, &gate.contract.table).await?;
+        self.may_displace(&incident, None).await?;
+        incident.admits(Order::Propose(Fix::Maintain)).map_err(refusal)?;
+        let operations = serde_json::from_str(&call.required("operations")?);
+        let operations = operations.map_err(|cause| invalid(format!("the operations can't be read: {cause}")))?;
+        let (user, store) = (self.identity.user(), &self.shared.store);
+        let tried = gate.propose(&incident, operations, user).await;
+        let patch = tried
+            .map_err(|cause| self.warden().conceal(SqlState::IoError.error(cause.to_string())))?
+            .map_err(invalid)?;
+        if let Some(fix) = Gate::fix_by(&patch) {
+            let comment = call.text("comment");
+            store
+                .order(&mut incident, Order::Propose(fix), user, comment.as_deref())
+                .await
+                .map_err(store_failure)?
+                .map_err(refusal)?;
+        }
+        let rows = [patch];
+        Ok(vec![
+            integers(&rows, |it| Some(it.id)),
+            booleans(&rows, |it| it.body.shadow.passed()),
+            texts(&rows, |it| Some(it.body.shadow.to_string())),
+            texts(&rows, |_| Some(<&str>::from(incident.status))),
+        ])
+    }
+
+    async fn incident_to_propose_for(&self, call: &BoundCall) -> Result<Incident, QueryError> {
+        let incident = self.incident(call).await?;
+        if !self.warden().rights.has_scope(Scope::TablesWrite) {
+            let error = SqlState::InsufficientPrivilege.error("permission denied to propose a fix");
+            return Err(error.with_hint(format!("The key lacks the scope {}.", Scope::TablesWrite)));
+        }
+        Ok(incident)
+    }
+
+    async fn may_displace(
+        &self,
+        Incident { story, status, .. }: &Incident,
+        by: Option<&Fix>,
+    ) -> Result<(), QueryError> {
+        let displaces = story.fix.as_ref().is_some_and(|old| Some(old) != by || *status == Detected);
         if displaces && story.proposed_by.as_deref() != Some(self.identity.user()) {
             for table in story.tables() {
                 self.may_redefine(Operation::Maintain, &(&table).into()).await?;
             }
         }
-        self.give(incident, Order::Propose(fix), call).await
+        Ok(())
     }
 
     /// It takes the rights that doing the same by hand would.
@@ -56,6 +102,8 @@ impl Request {
         let (operations, tables): (&[_], _) = match (&order, &incident.story.fix) {
             (Order::Dismiss, _) => (&[Operation::Maintain], incident.story.tables()),
             (_, Some(Fix::Rollback)) => (&[Operation::Maintain, Operation::Delete], incident.story.targets()),
+            (Order::Undo, Some(Fix::Patch(_))) => (&[Operation::Alter, Operation::Delete], incident.story.targets()),
+            (_, Some(Fix::Patch(_))) => (&[Operation::Alter, Operation::Insert], incident.story.targets()),
             (_, Some(Fix::Widen(_))) => (&[Operation::Alter], incident.story.targets()),
             _ => (&[Operation::Maintain], incident.story.targets()),
         };

@@ -10,7 +10,7 @@ mod spark_results;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch};
-use arrow::datatypes::DataType::{Int64, Utf8};
+use arrow::datatypes::DataType::{Boolean, Int64, Utf8};
 use arrow::datatypes::{Field, Schema, SchemaRef};
 use icepilot_protocols::Reply;
 use icepilot_sql::{OwnRoutine, Parameters, Procedure, Routine, bind_call};
@@ -37,6 +37,7 @@ impl Request {
             Routine::Own(OwnRoutine::DropBranch) => self.drop_branch(&call).await,
             Routine::Own(OwnRoutine::DropTag) => self.drop_tag(&call).await,
             Routine::Own(OwnRoutine::ProposeFix) => self.propose_fix(&call).await,
+            Routine::Own(OwnRoutine::ProposePatch) => Box::pin(self.propose_patch(&call)).await,
             Routine::Own(OwnRoutine::ApplyFix) => self.order(&call, icepilot_store::Order::Apply).await,
             Routine::Own(OwnRoutine::UndoFix) => self.order(&call, icepilot_store::Order::Undo).await,
             Routine::Own(OwnRoutine::DismissIncident) => self.order(&call, icepilot_store::Order::Dismiss).await,
@@ -55,6 +56,7 @@ pub(super) fn columns(routine: Routine) -> SchemaRef {
             &[("table_name", Utf8), ("rows_inserted", Int64), ("rows_deleted", Int64), ("obstacle", Utf8)]
         }
         Routine::Own(DropBranch | DropTag) => &[("table_name", Utf8), ("snapshot_id", Int64)],
+        Routine::Own(ProposePatch) => &[("patch_id", Int64), ("passed", Boolean), ("shadow", Utf8), ("status", Utf8)],
         Routine::Own(ProposeFix | ApplyFix | UndoFix | DismissIncident) => &[("incident_id", Int64), ("status", Utf8)],
     };
     Arc::new(Schema::new(Vec::from_iter(columns.iter().map(|(name, ty)| Field::new(*name, ty.clone(), true)))))

@@ -77,7 +77,7 @@ impl Connection {
                 Shown::Rows(rows) => Ok(one_batch(rows)),
             },
             Kind::Use(database) => self.use_database(database).await.map(|()| Reply::Done("USE")),
-            Kind::Kill(id, kill) => self.process.kill(*id, *kill).map(|()| Reply::Done("KILL")),
+            Kind::Kill(id, kill) => self.process.kill(*id, *kill).await.map(|()| Reply::Done("KILL")),
             Kind::Set(assignments, text) => {
                 let mut values = Vec::new();
                 for Assignment { value, .. } in assignments {

@@ -21,7 +21,7 @@ use super::stream;
 const CHANGES: [&str; 4] = ["INSERT", "UPDATE", "DELETE", "MERGE"];
 
 pub(super) struct Native {
-    engine: NamedEngine,
+    engine: String,
     sql: String,
     kind: Kind,
     /// Whether the client was told that it gives no rows.
@@ -66,12 +66,17 @@ impl Native {
             ["EXPLAIN", ..] => Kind::Explain { may_write: words.contains(&"ANALYZE") },
             _ => CHANGES.into_iter().find(|change| words.first() == Some(change)).map_or(Kind::Other, Kind::Change),
         };
-        Ok(Some(Self { engine: dialect.engine.clone(), sql: sql.into(), kind, is_rowless: AtomicBool::new(false) }))
+        Ok(Some(Self {
+            engine: dialect.engine.name.clone(),
+            sql: sql.into(),
+            kind,
+            is_rowless: AtomicBool::new(false),
+        }))
     }
 
     /// Asks for the columns of something harmless that has the same. What may be a write is said to have none.
     pub async fn describe(&self, request: &Request) -> Result<Description, QueryError> {
-        self.check_user(request)?;
+        let engine = self.check_user(request)?;
         let probe = match self.kind {
             Kind::Query => format!("SELECT * FROM ({}\n) LIMIT 0", self.sql),
             Kind::Listing => self.sql.clone(),
@@ -83,7 +88,7 @@ impl Native {
         };
         let ask = async {
             let _slot = request.identity.group.queue.slot(request.identity.user()).await?;
-            let (columns, mut batches) = self.engine.run_native(&probe, &Trace::default()).await?;
+            let (columns, mut batches) = engine.run_native(&probe, &Trace::default()).await?;
             while batches.try_next().await?.is_some() {}
             Ok(Description { parameters: Vec::new(), columns: Some(columns) })
         };
@@ -101,7 +106,7 @@ impl Native {
         } else if may_write && is_read_only {
             Err(SqlState::ReadOnlySqlTransaction.error("cannot execute this statement in a read-only transaction"))
         } else if may_write && transaction != Transaction::Idle {
-            let message = format!("engine \"{}\" would commit this statement at once", self.engine.name);
+            let message = format!("engine \"{}\" would commit this statement at once", self.engine);
             Err(SqlState::ActiveSqlTransaction.error(message).with_hint("Run it outside a transaction block."))
         } else {
             Ok(())
@@ -109,7 +114,7 @@ impl Native {
     }
 
     pub async fn execute(&self, request: Request) -> Result<Reply, QueryError> {
-        let (engine, sql, may_write) = (self.engine.clone(), self.sql.clone(), self.may_write());
+        let (engine, sql, may_write) = (self.check_user(&request)?, self.sql.clone(), self.may_write());
         let started = stream::spawn(request, stream::Pace::Engine, move |request, output| {
             async move {
                 let slot = request.identity.group.queue.slot(request.identity.user()).await?;
@@ -141,16 +146,17 @@ impl Native {
     }
 
     /// No permission can be checked on such text, and the session may have moved to another group since it was prepared.
-    fn check_user(&self, request: &Request) -> Result<(), QueryError> {
+    /// Returns the engine, as the config has it now.
+    fn check_user(&self, request: &Request) -> Result<NamedEngine, QueryError> {
         let (group, catalogs) = (&request.identity.group, request.shared.config.catalogs.keys().map(String::as_str));
         if !Operation::VARIANTS.iter().all(|it| request.warden().rights.allows_everywhere(*it, catalogs.clone())) {
             let message = "only a user who may do anything to any table can speak an engine's own dialect";
             return Err(SqlState::InsufficientPrivilege.error(message));
         }
-        if group.dialect.as_ref().is_some_and(|dialect| dialect.engine.name == self.engine.name) {
-            return Ok(());
+        if let Some(dialect) = group.dialect.as_ref().filter(|dialect| dialect.engine.name == self.engine) {
+            return Ok(dialect.engine.clone());
         }
-        let (group, engine) = (&group.name, &self.engine.name);
+        let (group, engine) = (&group.name, &self.engine);
         Err(SqlState::InsufficientPrivilege
             .error(format!("group \"{group}\" doesn't speak the dialect of \"{engine}\"")))
     }

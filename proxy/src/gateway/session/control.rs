@@ -73,7 +73,7 @@ impl Session {
     /// Without a value it returns to what it was at login.
     pub(in crate::gateway) fn set(&mut self, name: &str, value: Option<&str>, local: bool) -> Result<(), QueryError> {
         let local = local || OF_TRANSACTION.iter().any(|own| own.eq_ignore_ascii_case(name));
-        let engines = engine_names(&self.shared);
+        let engines = engine_names(&self.login().0);
         let apply = |settings: &mut Settings| match value {
             Some(value) => settings.set(name, value, &engines),
             None => settings.reset(name, &self.initial, &engines),

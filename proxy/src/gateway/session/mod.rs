@@ -5,7 +5,7 @@ mod mysql;
 mod postgres;
 mod request;
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use arrow::array::ArrayRef;
 use async_trait::async_trait;
@@ -13,6 +13,7 @@ use icepilot_protocols::{Description, Protocol, Reply, Rows, Transaction};
 use icepilot_router::{Constants, Mode, Trace};
 use icepilot_sql::{Control, Parameters, Placeholders, Query, Statement, WireCommand, Write};
 use icepilot_types::{QueryError, SqlState, Type, Zone};
+use parking_lot::Mutex;
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 use tokio_util::task::AbortOnDropHandle;
@@ -25,7 +26,7 @@ use super::settings::Settings;
 use super::stream::Pace;
 use super::transaction::Transactions;
 use super::write::{Job, Written};
-use super::{Identity, Shared, stream};
+use super::{Gateway, Identity, Shared, stream};
 pub(super) use mysql::MysqlRules;
 use postgres::Implicit;
 
@@ -33,9 +34,9 @@ use postgres::Implicit;
 pub(super) const LONG_TEXT_BYTES: usize = 16 << 10;
 
 pub struct Session {
-    shared: Arc<Shared>,
-    /// In the user's own group.
-    login: Arc<Identity>,
+    gateway: Gateway,
+    /// In the user's own group, under the config that the last statement had. An idle session doesn't keep that alive.
+    login: Mutex<(Weak<Shared>, Arc<Identity>)>,
     /// What `RESET` returns to.
     initial: Arc<Settings>,
     transactions: Transactions,
@@ -76,7 +77,7 @@ impl Parsed {
 }
 
 impl Session {
-    pub(super) fn new(shared: Arc<Shared>, identity: Identity) -> Result<Self, QueryError> {
+    pub(super) fn new(gateway: Gateway, shared: Arc<Shared>, identity: Identity) -> Result<Self, QueryError> {
         let mut settings = Settings::new(identity.user());
         if identity.client.protocol == Protocol::Postgres {
             let wait = shared.config.approvals.wait.as_millis().min(i32::MAX as u128);
@@ -85,10 +86,10 @@ impl Session {
         for (name, value) in &identity.client.settings {
             settings.set(name, value, &engine_names(&shared))?;
         }
-        let (login, initial) = (Arc::new(identity), Arc::new(settings));
+        let (login, initial) = (Mutex::new((Arc::downgrade(&shared), Arc::new(identity))), Arc::new(settings));
         let transactions = Transactions::new(initial.clone());
         Ok(Self {
-            shared,
+            gateway,
             login,
             initial,
             transactions,
@@ -115,7 +116,7 @@ impl Session {
 
     /// The read-only guard sees the whole text first, so that nothing of a refused one runs.
     fn admit(&self, source: Option<Arc<str>>, all: Vec<(&str, Statement)>) -> Result<Vec<Arc<Parsed>>, QueryError> {
-        let (identity, mut temporary) = (self.identity(), self.transactions.temporary_names());
+        let (identity, mut temporary) = (self.identity().1, self.transactions.temporary_names());
         let guarded = |(text, statement): (&str, Statement)| {
             let acting = match &statement {
                 Statement::Wire(command) if let WireCommand::Prepare { statement, .. } = &**command => statement,
@@ -132,14 +133,21 @@ impl Session {
         all.into_iter().map(guarded).collect()
     }
 
-    fn check_not_failed(&self, statement: &Statement) -> Result<(), QueryError> {
+    fn check_may_run(&self, statement: &Statement) -> Result<(), QueryError> {
         let recovers =
             matches!(statement, Statement::Control(Control::Commit | Control::Rollback | Control::RollbackTo(_)));
         if self.transactions.status() == Transaction::Failed && !recovers {
             let message = "current transaction is aborted, commands ignored until end of transaction block";
             return Err(SqlState::InFailedSqlTransaction.error(message));
         }
-        Ok(())
+        let (shared, login) = self.login();
+        if recovers {
+            Ok(())
+        } else if shared.running.is_draining() && self.transactions.writer.is_none() {
+            Err(SqlState::AdminShutdown.error("the server is shutting down").with_hint("Connect again."))
+        } else {
+            login.principal().check()
+        }
     }
 
     /// Does what runs no query, such as binding, off the connection's thread.
@@ -206,19 +214,26 @@ impl Session {
         let stands_alone = self.implicit.as_ref().is_some_and(|implicit| implicit.stands_alone);
         let in_block = self.transactions.status() != Transaction::Idle && !stands_alone;
         let _cancel_if_dropped = request.docket.cancel.clone().drop_guard();
-        let job = Job { recorder: Recorder::start(&request), request, in_block };
-        self.writing = Some(job.request.identity.group.cpu.clone().spawn(work(job)));
+        if in_block {
+            self.transactions.writer.get_or_insert_with(|| (request.identity.clone(), request.shared.running.hold()));
+        }
+        let (cpu, id) = (request.identity.group.cpu.clone(), request.docket.id);
+        self.writing = Some(cpu.spawn(id.scope(work(Job { recorder: Recorder::start(&request), request, in_block }))));
         icepilot_protocols::Session::settle(self).await.unwrap_or_else(|| Err(stream::crashed()))
     }
 
     /// Of a transaction that has not failed.
     async fn commit(&mut self, sql: &str) -> Result<Reply, QueryError> {
+        let writer = self.transactions.writer.take();
         let Some((staged, merged)) = self.transactions.take_writes() else {
             self.end(true);
             return Ok(Reply::Done("COMMIT"));
         };
         self.implicit = None;
         let request = self.begin(&sql.into(), &[]);
+        if let Some((writer, _)) = &writer {
+            request.check_unchanged(writer).map_err(|error| self.refuse(sql, error))?;
+        }
         self.run(request, |job| job.commit(staged, merged)).await
     }
 
@@ -233,12 +248,15 @@ impl icepilot_protocols::Session for Session {
     type Statement = Arc<Parsed>;
 
     fn parse(&mut self, sql: &str) -> Result<Vec<Arc<Parsed>>, QueryError> {
-        let placeholders = match self.login.client.protocol {
-            Protocol::Postgres | Protocol::Mysql | Protocol::Mcp | Protocol::Internal => Placeholders::Numbered,
+        let (shared, identity) = self.identity();
+        let placeholders = match identity.client.protocol {
+            Protocol::Postgres | Protocol::Mysql | Protocol::Mcp | Protocol::Api | Protocol::Internal => {
+                Placeholders::Numbered
+            }
             Protocol::Flight => Placeholders::Either,
         };
-        let parse = || match Native::parse(sql, &self.identity().group, self.transactions.settings())? {
-            None => self.check_rollbacks(self.admit(Some(sql.into()), self.shared.parsed.parse(sql, placeholders)?)?),
+        let parse = || match Native::parse(sql, &identity.group, self.transactions.settings())? {
+            None => self.check_rollbacks(self.admit(Some(sql.into()), shared.parsed.parse(sql, placeholders)?)?),
             native => {
                 let statement = Statement::Other { command: "a statement in an engine's dialect".into() };
                 Ok(vec![Arc::new(Parsed { native, ..Parsed::new(None, sql.into(), statement) })])
@@ -249,7 +267,7 @@ impl icepilot_protocols::Session for Session {
     }
 
     async fn describe(&mut self, parsed: &Arc<Parsed>, declared: &[Option<Type>]) -> Result<Description, QueryError> {
-        self.check_not_failed(&parsed.statement)?;
+        self.check_may_run(&parsed.statement)?;
         let (described, declared) = (parsed.clone(), declared.to_vec());
         let describe = |request: Request| async move {
             match &described.native {
@@ -261,7 +279,7 @@ impl icepilot_protocols::Session for Session {
     }
 
     async fn execute(&mut self, parsed: &Arc<Parsed>, parameters: &[ArrayRef]) -> Result<Reply, QueryError> {
-        self.check_not_failed(&parsed.statement)?;
+        self.check_may_run(&parsed.statement)?;
         self.warning = None;
         if let Some(native) = &parsed.native {
             let request = self.begin(&parsed.text, parameters);

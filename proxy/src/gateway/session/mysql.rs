@@ -75,7 +75,10 @@ impl MysqlRules {
                 self.next = Modes::default();
                 session.execute(parsed, parameters).await
             }
-            Statement::Query(query) if pace == Pace::Client => session.query(parsed, query, parameters, pace).await,
+            Statement::Query(query) if pace == Pace::Client => {
+                session.check_may_run(&parsed.statement)?;
+                session.query(parsed, query, parameters, pace).await
+            }
             _ => session.execute(parsed, parameters).await,
         }
     }

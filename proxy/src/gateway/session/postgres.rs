@@ -58,7 +58,7 @@ impl PostgresSession for Session {
     }
 
     async fn enter(&mut self, parsed: &Arc<Parsed>, is_last: bool) -> Result<(), QueryError> {
-        self.check_not_failed(&parsed.statement)?;
+        self.check_may_run(&parsed.statement)?;
         let is_final = self.is_final(&parsed.statement);
         match &self.implicit {
             // What follows a change of definition must not see the tables that were read before it.
@@ -137,11 +137,11 @@ impl PostgresSession for Session {
     }
 
     fn process_id(&self) -> i32 {
-        self.login.process_id
+        self.login().1.process_id
     }
 
     fn spill_folder(&self) -> PathBuf {
-        self.shared.config.spill_dir()
+        self.login().0.config.spill_dir()
     }
 }
 

@@ -1,32 +1,48 @@
 //! From the session as it is now to the [`Request`] of one statement.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use arrow::array::ArrayRef;
+use icepilot_protocols::Client;
 use icepilot_router::Trace;
 
 use super::Session;
 use crate::config::Origin;
-use crate::gateway::Identity;
 use crate::gateway::docket::Docket;
 use crate::gateway::request::Request;
+use crate::gateway::{Identity, Shared};
 
 impl Session {
+    /// Under the config that is in force now.
+    pub(super) fn login(&self) -> (Arc<Shared>, Arc<Identity>) {
+        let mut login = self.login.lock();
+        if let Some(shared) = login.0.upgrade().filter(|it| !it.is_replaced.load(Ordering::Acquire)) {
+            return (shared, login.1.clone());
+        }
+        let (shared, earlier) = (self.gateway.shared(), Identity::clone(&login.1));
+        let (principal, group) = shared.place(earlier.principal());
+        let identity = Identity { client: Client { principal, ..earlier.client }, group, ..earlier };
+        *login = (Arc::downgrade(&shared), Arc::new(identity));
+        (shared, login.1.clone())
+    }
+
     /// In the group that the settings select now. Nothing is remembered, so no rollback or `RESET` can leave it wrong.
-    pub(super) fn identity(&self) -> Arc<Identity> {
-        let (login, settings) = (&self.login, self.transactions.settings());
+    pub(super) fn identity(&self) -> (Arc<Shared>, Arc<Identity>) {
+        let ((shared, login), settings) = (self.login(), self.transactions.settings());
         let origin = Origin {
             user: login.user(),
             protocol: Some(login.client.protocol),
             application_name: settings.label("application_name"),
             tag: settings.label("icepilot.tag"),
         };
-        match self.shared.groups.get(self.shared.config.group_for(&login.group.name, origin)) {
+        let identity = match shared.groups.get(shared.config.group_for(&login.group.name, origin)) {
             Some(group) if group.name != login.group.name => {
-                Arc::new(Identity { group: group.clone(), ..Identity::clone(login) })
+                Arc::new(Identity { group: group.clone(), ..Identity::clone(&login) })
             }
             _ => login.clone(),
-        }
+        };
+        (shared, identity)
     }
 
     /// For what looks at the session, and is no statement.
@@ -42,7 +58,7 @@ impl Session {
     }
 
     pub(super) fn request_for(&self, text: Arc<str>, parameters: &[ArrayRef]) -> Request {
-        let (identity, mut settings) = (self.identity(), self.transactions.settings().clone());
+        let ((shared, identity), mut settings) = (self.identity(), self.transactions.settings().clone());
         if let Some(limit) = identity.group.statement_timeout
             && settings.statement_timeout.is_none_or(|own| own > limit)
         {
@@ -53,10 +69,10 @@ impl Session {
             text,
             parameters: parameters.to_vec(),
             mysql: variables.as_ref().map(|variables| variables.mode),
-            has_masks: self.shared.everyone.has_masks(),
+            has_masks: shared.everyone.has_masks(),
             trace: Arc::new(Trace::telling(self.notices.clone())),
             ..Docket::default()
         };
-        Request { shared: self.shared.clone(), identity, settings, view, variables, docket: Arc::new(docket) }
+        Request { shared, identity, settings, view, variables, docket: Arc::new(docket) }
     }
 }

@@ -7,7 +7,7 @@ use super::{Columns, Request, integers, texts};
 type Row = (NamedEngine, Breaker);
 
 /// An engine's error may be about any user's table.
-pub(super) fn read(request: &Request) -> Vec<Row> {
+pub fn read(request: &Request) -> Vec<Row> {
     let shown = |mut breaker: Breaker| {
         breaker.last_error.take_if(|_| request.warden().hides_values());
         breaker
@@ -15,12 +15,15 @@ pub(super) fn read(request: &Request) -> Vec<Row> {
     request.shared.engines.iter().map(|engine| (engine.clone(), shown(engine.breaker()))).collect()
 }
 
-pub(super) fn columns(rows: &[Row]) -> Columns {
-    let status = |circuit| match circuit {
+pub fn status(circuit: Circuit) -> &'static str {
+    match circuit {
         Circuit::Closed => "up",
         Circuit::Open => "down",
         Circuit::HalfOpen => "recovering",
-    };
+    }
+}
+
+pub(super) fn columns(rows: &[Row]) -> Columns {
     vec![
         ("name", texts(rows, |(engine, _)| Some(&engine.name))),
         ("status", texts(rows, |(_, breaker)| Some(status(breaker.circuit)))),

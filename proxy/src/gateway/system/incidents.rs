@@ -21,16 +21,18 @@ impl Request {
     }
 }
 
+/// `None` if the user may not see it.
+pub fn shown(request: &Request, mut incident: Incident) -> Option<Row> {
+    let (story, warden) = (&mut incident.story, request.warden());
+    let reached = story.blast_radius.len();
+    story.blast_radius.retain(|name| warden.rights.knows(name));
+    story.job_error.take_if(|_| warden.hides_values());
+    request.sees_incident(&incident).then_some((incident, reached))
+}
+
 pub(super) async fn read(request: Request) -> Result<Vec<Row>, QueryError> {
     let all = request.shared.store.incidents().await.map_err(store_failure)?;
-    let shown = |mut incident: Incident| {
-        let (story, warden) = (&mut incident.story, request.warden());
-        let reached = story.blast_radius.len();
-        story.blast_radius.retain(|name| warden.rights.knows(name));
-        story.job_error.take_if(|_| warden.hides_values());
-        (incident, reached)
-    };
-    Ok(all.into_iter().filter(|incident| request.sees_incident(incident)).map(shown).collect())
+    Ok(all.into_iter().filter_map(|incident| shown(&request, incident)).collect())
 }
 
 pub(super) fn read_steps(request: Request) -> Pages<Step> {

@@ -10,12 +10,8 @@ type Row = (String, Insight);
 
 /// They count rows and name columns, so a user sees those on the tables that they may read whole.
 pub(super) async fn read(request: Request) -> Result<Vec<Row>, QueryError> {
-    let checkups = tables::read(request).await?.into_iter().filter(|row| row.is_whole).map(|row| row.checkup);
-    let insights = checkups.flat_map(|checkup| {
-        let insights = checkup.diagnosis.into_iter().flat_map(|diagnosis| diagnosis.insights);
-        insights.map(move |insight| (checkup.name.clone(), insight))
-    });
-    Ok(insights.collect())
+    let tables = tables::read(request).await?.into_iter();
+    Ok(tables.flat_map(|table| table.insights.into_iter().map(move |insight| (table.name.clone(), insight))).collect())
 }
 
 pub(super) fn columns(rows: &[Row]) -> Columns {

@@ -3,22 +3,23 @@
 mod approvals;
 mod audit;
 mod branches;
+pub(super) mod contracts;
 mod definition;
 mod directory;
-mod engines;
-mod incidents;
+pub(super) mod engines;
+pub(super) mod incidents;
 mod insights;
 mod intents;
 mod lineage;
 pub(super) mod mysql;
 mod oids;
-mod operations;
+pub(super) mod operations;
 mod policies;
 mod postgres;
 mod provider;
 mod queries;
 mod structure;
-mod tables;
+pub(super) mod tables;
 
 use std::fmt;
 use std::sync::{Arc, LazyLock};
@@ -43,7 +44,9 @@ use icepilot_types::{QueryError, SqlState, Type};
 
 use super::approval::Approvals;
 use super::request::Request;
+pub use contracts::ContractState;
 pub(super) use directory::Directories;
+pub use engines::status as engine_status;
 
 const NAMESPACE: &str = "icepilot";
 const PAGE_ROWS: u32 = 4096;
@@ -89,6 +92,8 @@ static OWN: LazyLock<Vec<Relation>> = LazyLock::new(|| {
         ("lineage", lineage::columns(&[])),
         ("branches", branches::columns(&[])),
         ("policies", policies::columns(&[])),
+        ("contracts", contracts::columns(&[])),
+        ("patches", contracts::patch_columns(&[])),
     ];
     let relations = tables.into_iter().zip(16_001..).map(|((name, columns), oid)| {
         let typed = columns.iter().filter_map(|(name, values)| Some((*name, Type::from_arrow(values.data_type())?)));
@@ -122,6 +127,10 @@ fn table(name: &str, request: Request) -> Option<Named> {
         "incident_steps" => source(incidents::step_columns, move || incidents::read_steps(request.clone())),
         "lineage" => source(lineage::columns, move || lineage::read(request.clone())),
         "branches" => source(branches::columns, move || stream::once(branches::read(request.clone())).boxed()),
+        "contracts" => source(contracts::columns, move || stream::once(contracts::read(request.clone())).boxed()),
+        "patches" => {
+            source(contracts::patch_columns, move || stream::once(contracts::read_patches(request.clone())).boxed())
+        }
         "policies" => source(policies::columns, move || stream::once(policies::read(request.clone())).boxed()),
         _ => None,
     }
@@ -183,7 +192,7 @@ impl fmt::Debug for Partition {
     }
 }
 
-pub(super) fn store_failure(error: StoreError) -> QueryError {
+pub fn store_failure(error: StoreError) -> QueryError {
     tracing::error!(%error, "could not use the store");
     SqlState::IoError.error("could not use icepilot's own state").with_hint("The server's log has the cause.")
 }
@@ -196,7 +205,7 @@ pub(super) fn integers<Row, Integer: TryInto<i64>>(rows: &[Row], value: impl Fn(
     Arc::new(rows.iter().map(|row| value(row)?.try_into().ok()).collect::<Int64Array>())
 }
 
-fn booleans<Row>(rows: &[Row], value: impl Fn(&Row) -> bool) -> ArrayRef {
+pub(super) fn booleans<Row>(rows: &[Row], value: impl Fn(&Row) -> bool) -> ArrayRef {
     Arc::new(rows.iter().map(|row| Some(value(row))).collect::<BooleanArray>())
 }
 

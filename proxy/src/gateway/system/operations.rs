@@ -5,15 +5,17 @@ use icepilot_types::QueryError;
 
 use super::{Columns, Request, floats, instants, integers, joined, store_failure, texts};
 
-/// They count rows and name columns, so a user sees those on the tables that they may read whole.
 pub(super) async fn read(request: Request) -> Result<Vec<Operation>, QueryError> {
-    let (all, warden) = (request.shared.store.operations().await.map_err(store_failure)?, request.warden());
-    let shown = |mut operation: Operation| {
-        operation.proposal.reason = warden.conceal_paths(operation.proposal.reason);
-        operation.outcome.error.take_if(|_| warden.hides_values());
-        operation
-    };
-    Ok(all.into_iter().filter(|operation| warden.sees_whole(&operation.table_name())).map(shown).collect())
+    let all = request.shared.store.operations().await.map_err(store_failure)?;
+    Ok(all.into_iter().filter_map(|operation| shown(&request, operation)).collect())
+}
+
+/// They count rows and name columns, so a user sees those on the tables that they may read whole.
+pub fn shown(request: &Request, mut operation: Operation) -> Option<Operation> {
+    let warden = request.warden();
+    operation.proposal.reason = warden.conceal_paths(operation.proposal.reason);
+    operation.outcome.error.take_if(|_| warden.hides_values());
+    warden.sees_whole(&operation.table_name()).then_some(operation)
 }
 
 pub(super) fn columns(rows: &[Operation]) -> Columns {

@@ -44,6 +44,7 @@ pub(super) fn columns(rows: &[Row]) -> Columns {
         ("retention", level(|policy| policy.retention)),
         ("quality", level(|policy| policy.quality)),
         ("schema", level(|policy| policy.schema)),
+        ("ingest", level(|policy| policy.ingest)),
         ("check_every", period(|policy| Some(policy.check_every))),
         ("target_file_size", integers(rows, |row| row.policy.target_file_bytes)),
         ("keep_snapshots", period(|policy| policy.keep_snapshots)),

@@ -50,6 +50,8 @@ pub(super) fn columns(rows: &[Row]) -> Columns {
         ("cost", floats(rows, |(_, query)| Some(Money(query.cost).units()))),
         ("warnings", texts(rows, |(_, query)| query.warnings.as_ref())),
         ("approval_id", integers(rows, |(_, query)| query.approval_id)),
+        ("query_id", texts(rows, |(_, query)| query.query_id.as_ref())),
+        ("routing", texts(rows, |(_, query)| query.routing.as_ref())),
     ]
 }
 

@@ -44,6 +44,7 @@ pub enum OwnRoutine {
     DropBranch,
     DropTag,
     ProposeFix,
+    ProposePatch,
     ApplyFix,
     UndoFix,
     DismissIncident,
@@ -100,6 +101,7 @@ impl OwnRoutine {
             Self::ProposeFix => {
                 &[("incident", Integer), ("fix", Text), ("comment", Text), ("column", Text), ("type", Text)]
             }
+            Self::ProposePatch => &[("incident", Integer), ("operations", Text), ("comment", Text)],
             Self::ApplyFix | Self::UndoFix | Self::DismissIncident => &[("incident", Integer), ("comment", Text)],
         }
     }

@@ -1,0 +1,61 @@
+//! The messages of a fetch that count: <https://kafka.apache.org/documentation/#recordbatch>.
+
+use std::collections::HashSet;
+use std::io::Read;
+
+use anyhow::ensure;
+use bytes::{Buf, Bytes};
+use kafka_protocol::messages::fetch_response::PartitionData;
+use kafka_protocol::records::{Compression, RecordBatchDecoder};
+
+// Places in a batch's header.
+const LENGTH: usize = 8;
+const ATTRIBUTES: usize = 21;
+const LAST_OFFSET_DELTA: usize = 23;
+const PRODUCER_ID: usize = 43;
+const HEADER_BYTES: usize = 61;
+
+const CODEC: i16 = 0b111;
+const IS_TRANSACTIONAL: i16 = 1 << 4;
+const IS_CONTROL: i16 = 1 << 5;
+const MAX_BATCH_BYTES: u64 = 256 << 20;
+
+/// Each value from `next` on, with its offset. It leaves out tombstones and aborted transactions, and moves `next` on.
+pub fn read(data: PartitionData, next: &mut i64, room: &mut usize) -> anyhow::Result<Vec<(i64, Bytes)>> {
+    let (mut rest, mut aborted) = (data.records.unwrap_or_default(), data.aborted_transactions.unwrap_or_default());
+    let (mut messages, mut aborting) = (Vec::new(), HashSet::new());
+    while rest.len() >= HEADER_BYTES && *room > 0 {
+        let size = LENGTH + 4 + (&rest[LENGTH..]).get_u32() as usize;
+        ensure!(size >= HEADER_BYTES, "a batch is in a format from before Kafka 0.11");
+        // A broker cuts the last one short.
+        if size > rest.len() {
+            break;
+        }
+        let mut batch = rest.split_to(size);
+        let (attributes, producer) = ((&batch[ATTRIBUTES..]).get_i16(), (&batch[PRODUCER_ID..]).get_i64());
+        // Compaction may have taken the last record away.
+        let last = (&batch[..]).get_i64() + i64::from((&batch[LAST_OFFSET_DELTA..]).get_i32());
+        aborting.extend(aborted.extract_if(.., |it| it.first_offset <= last).map(|it| it.producer_id.0));
+        if attributes & IS_CONTROL != 0 {
+            aborting.remove(&producer);
+        } else if attributes & IS_TRANSACTIONAL == 0 || !aborting.contains(&producer) {
+            let decompressor = (attributes & CODEC == Compression::Zstd as i16).then_some(unzstd);
+            let records = RecordBatchDecoder::decode_with_custom_compression(&mut batch, decompressor)?.records;
+            for (offset, value) in
+                records.into_iter().filter(|it| it.offset >= *next).filter_map(|it| Some((it.offset, it.value?)))
+            {
+                *room = room.saturating_sub(value.len());
+                messages.push((offset, value));
+            }
+        }
+        *next = (last + 1).max(*next);
+    }
+    Ok(messages)
+}
+
+fn unzstd(compressed: &mut Bytes, _: Compression) -> anyhow::Result<Bytes> {
+    let mut plain = Vec::new();
+    let read = zstd::Decoder::new(&compressed[..])?.take(MAX_BATCH_BYTES).read_to_end(&mut plain)?;
+    ensure!((read as u64) < MAX_BATCH_BYTES, "a batch holds over {MAX_BATCH_BYTES} bytes");
+    Ok(plain.into())
+}

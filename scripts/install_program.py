@@ -11,6 +11,7 @@ from pathlib import Path
 from rattler import VirtualPackage, install, solve
 
 PACKAGES = {
+    "compose": ["docker-compose==5.5.1"],
     "duckdb": ["libduckdb==1.5.1", "duckdb-extension-httpfs==1.5.1"],
     "go": ["go-nocgo==1.26.3"],
     "java": ["openjdk=17"],
@@ -19,6 +20,7 @@ PACKAGES = {
     "mysql": ["mysql-server==8.4.2"],
     "node": ["nodejs==22.22.3"],
     "postgres": ["postgresql==18.6"],
+    "prometheus": ["prometheus==2.34.0"],
     "psqlodbc": ["psqlodbc==17_00_0002"],
     "spark": ["pyspark==4.1.2", "openjdk=17"],
     "trino": ["trino-server==434"],

@@ -582,7 +582,7 @@ def test_the_api_lists_shows_and_decides(server, root, ana, table):
         (BOB, "POST", f"/{id}/deny", None, 403),
         (MEG, "POST", "/999999/approve", None, 404),
         (MEG, "POST", f"/{id}/approve", {"remark": "x"}, 400),
-        (MEG, "POST", f"/{id}/shrug", None, 400),
+        (MEG, "POST", f"/{id}/shrug", None, 404),
         (MEG, "GET", f"/{id}/approve", None, 405),
     ]:
         assert api(server, login, method, path, json=body).status_code == status, (login, method, path)

@@ -441,7 +441,8 @@ class Chain:
         if checkpoints is not None:
             (self.folder / "saved").write_bytes(checkpoints.encode() if isinstance(checkpoints, str) else checkpoints)
         outcome = run(self.folder, "audit", "verify", *([] if checkpoints is None else ["--checkpoint", "saved"]))
-        assert outcome.returncode == (0 if "is whole" in outcome.stdout else 1), outcome
+        status = 0 if "is whole" in outcome.stdout else 7 if "is broken" in outcome.stderr else 1
+        assert outcome.returncode == status, outcome
         return outcome.stdout + outcome.stderr
 
 

@@ -148,4 +148,4 @@ def test_a_popular_table_that_fits_is_routed_to_the_cache(lake, tmp_path, size, 
 def test_check_names_a_bad_size(tmp_path, value):
     write_config(tmp_path, f"column_cache = {value}\n")
     result = run(tmp_path, "check")
-    assert (result.returncode, '"off" or a size' in result.stderr) == (1, True), result.stderr
+    assert (result.returncode, '"off" or a size' in result.stderr) == (3, True), result.stderr

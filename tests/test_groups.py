@@ -260,6 +260,11 @@ def test_a_low_priority_group_works_on_idle_threads(lake, tmp_path, engine):
 @pytest.mark.parametrize(
     ("config", "problem"),
     [
+        (
+            "[groups.default.guards]\nread_only = true\n[groups.few.guards]\nmax_rows = 5\n"
+            '[[selectors]]\nuser = "bot_*"\ngroup = "few"',
+            'would not give "bot_*" the guards of group "few"',
+        ),
         ('[[selectors]]\ngroup = "default"', "a selector needs a `user`"),
         ('[[selectors]]\ntag = "x"\ngroup = "nope"', 'group "nope" is not defined'),
         ('[[selectors]]\nprotocol = "ftp"\ngroup = "default"', "unknown value `ftp`"),

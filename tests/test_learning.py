@@ -17,7 +17,7 @@ from .harness import events
 from .harness.server import serve
 from .harness.wait import wait_for
 
-MIGRATIONS = Path(__file__).parent.parent / "store/src/migrations"
+MIGRATIONS = Path(__file__).parent.parent / "store/src/migrations/sqlite"
 # Their rates are the same, so `a` wins until runs tell them apart.
 TWINS = '[engines.a]\ntype = "datafusion"\n[engines.b]\ntype = "datafusion"\n'
 ENDLESS = "SELECT count(*) FROM demo.nums a, demo.nums b, demo.nums c, demo.nums d WHERE a.n + b.n < c.n + d.n"
@@ -132,10 +132,15 @@ def test_a_busy_engine_loses_to_an_idle_one(server, client, table):
 
 def test_what_is_learned_survives_a_restart_and_decides_the_engine(lake, table, tmp_path):
     sql = f"SELECT max(id) FROM {table}"
-    with serve(tmp_path, lake.config() + TWINS) as server:
-        for engine in "aaabbbb":
+    with serve(tmp_path, lake.config() + TWINS) as server, server.client() as observer:
+        for engine, count in [("a", 3), ("b", 4)]:
             with server.client(engine=engine) as client:
-                client.rows(sql)
+                # A run teaches nothing if its client was the slower.
+                for _ in range(100):
+                    if runs(observer, sql).get(engine, 0) < count:
+                        client.rows(sql)
+                    else:
+                        break
 
     # Real timings would make either the winner, so they are replaced. Each has an outlier that favors `a`.
     with store(tmp_path) as database:
@@ -169,7 +174,8 @@ def test_a_store_of_an_older_version_opens_whole(lake, table, tmp_path, version)
         path.unlink()
         old.execute("VACUUM INTO ?", (str(path),))
     with serve(tmp_path, lake.config()) as server, server.client() as client:
-        assert client.records(f"SELECT * FROM icepilot.queries WHERE id = {record['id']}") == [record]
+        as_of_then = record | {"query_id": None, "routing": None}
+        assert client.records(f"SELECT * FROM icepilot.queries WHERE id = {record['id']}") == [as_of_then]
         client.rows(sql)
         with store(tmp_path) as database:
             wait_for("a lesson to be saved", lambda: database.execute("SELECT * FROM lessons").fetchall())

@@ -122,7 +122,8 @@ def test_a_large_graph_is_listed_whole(tmp_path):
     with serve(tmp_path, Lake(tmp_path).config()) as server, server.client() as client:
         rows = [(f"lake.raw.t{number}", time.time_ns() // 1000) for number in range(100_001)]
         with closing(sqlite3.connect(tmp_path / "icepilot-data/store.db", timeout=60)) as store, store:
-            store.executemany("INSERT INTO lineage VALUES ('lake.raw.orders', '', ?, '', '', 'statement', 0, ?)", rows)
+            insert = "INSERT INTO lineage VALUES (NULL, 'lake.raw.orders', '', ?, '', '', 'statement', 0, ?)"
+            store.executemany(insert, rows)
         assert client.value("SELECT count(*) FROM icepilot.lineage") == len(rows)
 
 

@@ -100,7 +100,7 @@ def test_maintain_fails_if_one_operation_does_and_does_the_others(lake, tmp_path
 @pytest.mark.parametrize(
     ("arguments", "status", "named"),
     [
-        (["loop.absent"], 1, "loop.absent"),
+        (["loop.absent"], 6, "loop.absent"),
         (["nowhere.loop.t"], 1, "nowhere"),
         (["--only", "compact,vacuum"], 2, "vacuum"),
         (["--only", "rollback"], 2, "rollback"),
@@ -140,7 +140,7 @@ def test_check_names_the_line_of_a_bad_setting(tmp_path, section, setting, cause
     (tmp_path / "icepilot.toml").write_text(section + setting)
     result = run(tmp_path, "check")
     _, is_placed, message = result.stderr.partition(f"icepilot.toml:{len(section.splitlines()) + 1}: ")
-    assert (result.returncode, bool(is_placed)) == (1, True), result.stderr
+    assert (result.returncode, bool(is_placed)) == (3, True), result.stderr
     assert re.search(cause, message)
 
 

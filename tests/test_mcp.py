@@ -111,6 +111,7 @@ def test_every_tool_is_typed_and_says_what_it_may_do(reader):
     assert {name for name, it in tools.items() if not it.annotations.read_only_hint} - destructive == {
         "cancel_query",
         "propose_fix",
+        "propose_patch",
     }
 
 

@@ -121,7 +121,8 @@ def test_a_bad_address_stops_the_server_before_it_connects(lake, tmp_path, url, 
 def test_each_call_goes_over_tls_with_the_token_and_the_urls_headers(behind_relay, relay):
     with on_spark(behind_relay) as client:
         assert client.value("SELECT sum(n) FROM demo.nums") == 125250
-    assert {name for name, _, _ in relay.calls} == {"Config", "ExecutePlan"}
+    # If the first probe and the query each open a session, one of the two is released.
+    assert {name for name, _, _ in relay.calls} - {"ReleaseSession"} == {"Config", "ExecutePlan"}
     for _, headers, request in relay.calls:
         assert (headers["authorization"], headers["x-cluster"]) == (f"Bearer {TOKEN}", "blue")
         assert b"\x03ada" in request

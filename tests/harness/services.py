@@ -10,7 +10,7 @@ import tempfile
 import urllib.request
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -70,6 +70,13 @@ def run_minio(folder: Path) -> Iterator[Minio]:
 @contextmanager
 def run_postgres() -> Iterator[str]:
     """Yields the URL of its first database."""
+    with prepare_postgres() as (url, running), running():
+        yield url
+
+
+@contextmanager
+def prepare_postgres() -> Iterator[tuple[str, Callable[[], AbstractContextManager[None]]]]:
+    """Yields the URL of its first database, and what runs it: each time on the same port and files."""
     # Not under pytest's folders, which only their owner may enter.
     with tempfile.TemporaryDirectory(prefix="icepilot-postgres-") as name:
         folder, prefix, port = Path(name), installed("postgres"), free_port()
@@ -91,8 +98,7 @@ def run_postgres() -> Iterator[str]:
             raise RuntimeError(f"initdb failed:\n{made.stderr}")
         url = f"postgresql://{POSTGRES_USER}:{POSTGRES_PASSWORD}@127.0.0.1:{port}/postgres"
         command = [str(prefix / "bin/postgres"), "-D", "data", "-F", "-h", "127.0.0.1", "-p", str(port), "-k", ""]
-        with _running(command, folder / "postgres.log", lambda: psycopg.connect(url).close(), **options):
-            yield url
+        yield url, lambda: _running(command, folder / "postgres.log", lambda: psycopg.connect(url).close(), **options)
 
 
 @contextmanager

@@ -15,6 +15,7 @@ from . import (
     guards,
     heal,
     health,
+    ingest,
     isolation,
     latency,
     lookup,
@@ -28,7 +29,7 @@ from . import (
 from .report import hardware
 
 BESIDE_TARGETS = [latency, lookup, tpch, routing, filters, compact, health, export, growth, plot]
-OTHERS = [catalog, connections, detect, guards, heal, isolation, plan, sort, stream]
+OTHERS = [catalog, connections, detect, guards, heal, ingest, isolation, plan, sort, stream]
 BENCHMARKS = {module.__name__.removeprefix("benches."): module for module in BESIDE_TARGETS + OTHERS}
 
 

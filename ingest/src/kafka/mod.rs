@@ -81,7 +81,8 @@ impl Gate {
                 })
                 .await?;
             }
-            metrics::gauge!("icepilot_kafka_lag_records", "contract" => self.contract.name.clone(), "topic" => name.clone()).set(lag as f64);
+            let labels = [("contract", self.contract.name.clone()), ("topic", name.clone())];
+            metrics::gauge!("icepilot_kafka_lag_records", &labels).set(lag as f64);
             self.note_problem(subject, problem.as_ref().map(|error| format!("could not read {subject}: {error:#}")));
             match offsets == before {
                 true if problem.is_some() => tokio::time::sleep(RETRY_AFTER).await,

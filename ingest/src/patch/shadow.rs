@@ -13,6 +13,7 @@ use crate::json::{Json, Path};
 
 /// With fewer records on either side, a column that is empty may be so by chance.
 const LEAST_FOR_NULLS: usize = 10;
+const NO_HISTORY: &str = "the table has no earlier rows to compare";
 
 /// It holds no value of any record.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -152,7 +153,11 @@ impl<'a> Trial<'a> {
                 return Err(format!("{path} {misfit}"));
             }
         }
-        Ok(format!("{} rows are in range of {} earlier ones", self.repaired.len(), self.history.len()))
+        Ok(match (self.repaired.len(), self.history.len()) {
+            (0, _) => "there are no rows to compare".into(),
+            (_, 0) => NO_HISTORY.into(),
+            (rows, earlier) => format!("{rows} rows are in range of {earlier} earlier ones"),
+        })
     }
 
     fn old_records(&self) -> Finding {
@@ -161,6 +166,7 @@ impl<'a> Trial<'a> {
             reshape(self.operations, &mut new) && new != **old
         };
         match self.history.iter().filter(is_changed).count() {
+            0 if self.history.is_empty() => Ok(NO_HISTORY.into()),
             0 => Ok(format!("{} are unchanged", self.history.len())),
             changed => Err(format!("it would change {changed} records of the old shape")),
         }

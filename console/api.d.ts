@@ -147,7 +147,7 @@ declare namespace Api {
 
   interface QuarantineReason {
     kind: string;
-    reason: string;
+    reason: string | null;
     records: number;
     last_received_at: string;
   }
@@ -155,9 +155,9 @@ declare namespace Api {
   interface QuarantinedRecord {
     id: string | null;
     received_at: string;
-    source: string;
+    source: string | null;
     kind: string;
-    reason: string;
+    reason: string | null;
     raw: string | null;
   }
 

@@ -121,7 +121,8 @@ def test_raw_bytes_are_hidden_from_a_group_with_masks(browser, server):
         expect(console.card("Latest records").get_by_role("button")).to_have_text(["Hidden"] * 4)
         console.row("Latest records", "Malformed").first.get_by_role("button").click()
         expect(console.dialog).to_contain_text("with no mask or filter")
-        expect(console.page.locator("body")).not_to_contain_text("onerror")
+        expect(console.row("Reasons", "Malformed")).to_contain_text("Hidden")
+        expect(console.page.locator("body")).not_to_contain_text(re.compile("onerror|http:root|can't be read"))
 
 
 def test_a_patch_is_found_from_its_incident_and_undone(console, server):

@@ -143,10 +143,22 @@ def test_a_contract_shows_only_to_readers_of_every_row_and_column(server, name):
     assert api.rows("SELECT name FROM icepilot.contracts WHERE name = 'invoices'") == []
 
 
-@pytest.mark.parametrize("name", ["filtered", "denied", "janitor"])
-def test_who_is_kept_from_rows_or_columns_sees_no_reason_either(server, name):
+@pytest.mark.parametrize("name", RESTRICTED)
+def test_others_see_no_source_or_reason_either(server, name):
     with server.client(login=login(name)) as client:
         assert client.rows(f"SELECT source, reason, drift FROM {QUARANTINE}") == [(None, None, None)]
+
+
+def test_the_api_counts_by_kind_where_reasons_are_hidden(server):
+    first, second = invoices(2, 40)
+    records = [first | {"currency": "XXX"}, second | {"status": "lost"}, "broken"]
+    assert Gate(server, login("root")).post("other", records) == counts(quarantined=3)
+    whole, masked = (Api(server, login(name)) for name in ("analyst", "elsewhere"))
+    assert len({it["reason"] for it in whole.get("/contracts/other")["quarantine"]} - {None}) == 3
+    groups = [(it["kind"], it["reason"], it["records"]) for it in masked.get("/contracts/other")["quarantine"]]
+    assert groups == [("invalid", None, 2), ("malformed", None, 1)]
+    listed = [(it["source"], it["reason"], it["raw"]) for it in masked.items("/contracts/other/quarantine")]
+    assert listed == [(None, None, None)] * 3
 
 
 @pytest.mark.parametrize("name", ["masked", "filtered", "janitor"])

@@ -7,8 +7,6 @@ use std::time::Instant;
 use chrono::{DateTime, Utc};
 use futures::TryStreamExt;
 use icepilot_lake::{Scan, Table};
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
 
 use crate::Gate;
 use crate::drift::Drift;
@@ -27,15 +25,13 @@ pub struct Survey {
     good_until: Instant,
 }
 
-#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone)]
 pub struct Group {
     pub kind: String,
     pub reason: String,
     pub records: u64,
     pub last_received_at: DateTime<Utc>,
-    #[serde(skip)]
     pub(super) first_received_at: DateTime<Utc>,
-    #[serde(skip)]
     pub(super) drift: Option<Drift>,
 }
 

@@ -16,6 +16,7 @@ use crate::gateway::ContractState;
 use crate::report;
 
 const MAX_SAMPLE_BYTES: usize = 64 << 20;
+const HIDDEN: &str = "hidden";
 
 #[derive(Subcommand)]
 pub enum Action {
@@ -117,7 +118,9 @@ fn list(ContractList { contracts }: &ContractList) -> String {
 }
 
 fn show(ContractDetail { contract, quarantine, patches, .. }: &ContractDetail) -> String {
-    let groups = quarantine.iter().map(|it| format!("{} {}: {}", it.records, it.kind, report::printable(&it.reason)));
+    let groups = quarantine
+        .iter()
+        .map(|it| format!("{} {}: {}", it.records, it.kind, report::printable(it.reason.as_deref().unwrap_or(HIDDEN))));
     let fields = [
         ("owner", contract.owner.clone()),
         ("table", Some(contract.table.clone())),
@@ -151,10 +154,10 @@ fn records(Quarantined { records }: &Quarantined) -> String {
     let rows = records.iter().map(|it| {
         [
             moment(it.received_at),
-            it.source.clone(),
+            it.source.as_deref().unwrap_or(HIDDEN).into(),
             it.kind.clone(),
-            it.reason.clone(),
-            it.raw.as_deref().map_or("hidden".into(), abridged),
+            it.reason.as_deref().unwrap_or(HIDDEN).into(),
+            it.raw.as_deref().map_or(HIDDEN.into(), abridged),
         ]
     });
     table(["RECEIVED", "SOURCE", "KIND", "REASON", "RECORD"], rows)

@@ -1,5 +1,7 @@
 //! Contracts, their quarantines and their patches.
 
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
@@ -29,9 +31,18 @@ pub struct ContractDetail {
     /// As it was written.
     pub text: String,
     /// The 50 most common reasons.
-    pub quarantine: Vec<Group>,
+    pub quarantine: Vec<ReasonCount>,
     /// Newest first.
     pub patches: Vec<PatchDetail>,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct ReasonCount {
+    pub kind: String,
+    /// Null for a caller from whom anything of the table is hidden, who gets one count for each kind.
+    pub reason: Option<String>,
+    pub records: u64,
+    pub last_received_at: DateTime<Utc>,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -67,12 +78,12 @@ pub struct Quarantined {
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Record {
-    /// Null, like `raw`, for a caller from whom anything of the table is hidden.
+    /// Null, like `source`, `reason` and `raw`, for a caller from whom anything of the table is hidden.
     pub id: Option<String>,
     pub received_at: DateTime<Utc>,
-    pub source: String,
+    pub source: Option<String>,
     pub kind: String,
-    pub reason: String,
+    pub reason: Option<String>,
     /// Its first 4,096 bytes, as text.
     pub raw: Option<String>,
 }
@@ -91,9 +102,25 @@ async fn list(call: Call, _: Nothing) -> Answer<ContractList> {
 async fn show(call: Call, _: Nothing) -> Answer<ContractDetail> {
     let (contract, gate) = find(&call).await?;
     let patches: Vec<Patch> = call.store().patches(&contract.name).await?;
-    let groups = gate.survey().await.map(|survey| survey.groups.iter().take(LISTED_GROUPS).cloned().collect());
+    let sees_reasons = call.viewer()?.warden().sees_raw_records_of(&gate.contract.table);
+    let counts = gate.survey().await.map(|survey| count_reasons(&survey.groups, sees_reasons));
     let (text, patches) = (gate.contract.text.clone(), patches.into_iter().map(describe).collect());
-    Ok(ContractDetail { contract, text, quarantine: groups.unwrap_or_default(), patches })
+    Ok(ContractDetail { contract, text, quarantine: counts.unwrap_or_default(), patches })
+}
+
+fn count_reasons(groups: &[Group], sees_reasons: bool) -> Vec<ReasonCount> {
+    let mut counts = BTreeMap::new();
+    for group in groups {
+        let (kind, reason) = (group.kind.clone(), sees_reasons.then(|| group.reason.clone()));
+        let none = ReasonCount { kind, reason, records: 0, last_received_at: group.last_received_at };
+        let count = counts.entry((none.kind.clone(), none.reason.clone())).or_insert(none);
+        count.records += group.records;
+        count.last_received_at = count.last_received_at.max(group.last_received_at);
+    }
+    let mut counts = Vec::from_iter(counts.into_values());
+    counts.sort_by_key(|count| Reverse(count.records));
+    counts.truncate(LISTED_GROUPS);
+    counts
 }
 
 /// By SQL, so that it takes the same rights and masks.

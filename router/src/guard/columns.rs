@@ -8,10 +8,8 @@ use icepilot_types::{QueryError, SqlState, Type};
 
 use super::{Guard, GuardSet, Guarded, Mode, Verdict, Warden};
 
-/// Of a quarantine. An `id` is a hash of the record, by which a guess could be confirmed.
-const RAW_COLUMNS: [&str; 4] = ["id", "raw", "key", "digest"];
-/// They name the fields and the senders of all its records.
-const TELLING_COLUMNS: [&str; 3] = ["reason", "drift", "source"];
+/// Of a quarantine. A hash could confirm a guess, and a reason names undeclared fields, which may be values themselves.
+const RAW_COLUMNS: [&str; 7] = ["id", "raw", "key", "digest", "reason", "drift", "source"];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum MaskTarget {
@@ -72,23 +70,20 @@ impl Warden<'_> {
                 masks.extend(required(outline.ever_named(&name), rule, &name, table)?.iter().map(|id| (id.own, mask)));
             }
         }
-        let hidden = outline.raw_of.iter().flat_map(|source| self.hidden_in_quarantine_of(source));
-        masks.extend(hidden.flat_map(|name| outline.ever_named(name)).map(|id| (id.own, Mask::Null)));
+        if outline.raw_of.as_ref().is_some_and(|source| !self.sees_raw_records_of(source)) {
+            masks.extend(RAW_COLUMNS.iter().flat_map(|name| outline.ever_named(name)).map(|id| (id.own, Mask::Null)));
+        }
         let filters = self.guards.set.row_filters(Mode::Enforce, table).cloned().collect();
         Ok(Restriction { denied: self.denied(Operation::Select, table, outline)?, masks, filters })
     }
 
     /// A record as it was sent may hold any value of the table, under any name. Tags may be given at any time, so
     /// masking any of them counts.
-    fn hidden_in_quarantine_of(self, table: &TableName) -> Vec<&'static str> {
+    pub fn sees_raw_records_of(self, table: &TableName) -> bool {
         let user = Warden { rights: &self.rights.without_key(), ..self };
-        if !user.sees_whole(&table.to_string()) {
-            [&RAW_COLUMNS[..], &TELLING_COLUMNS].concat()
-        } else if self.guards.set.masks_tags() || user.check_unrestricted(table, None).is_err() {
-            RAW_COLUMNS.into()
-        } else {
-            Vec::new()
-        }
+        user.sees_whole(&table.to_string())
+            && !self.guards.set.masks_tags()
+            && user.check_unrestricted(table, None).is_ok()
     }
 
     /// The top-level columns that the user's roles keep from an operation. A denied member takes its column with it.

@@ -15,11 +15,12 @@ const RECORDS_SHOWN = 20;
 const LINE_LENGTH = 240;
 /** Where the server cuts a record. */
 const RAW_BYTES = 4096;
-const WHY_HIDDEN = "Raw bytes are shown only to those who may read the whole table, with no mask or filter.";
+const HIDDEN = "Hidden";
+const WHY_HIDDEN = "Bytes, sources and reasons are for those who may read the whole table, with no mask or filter.";
 
 /** @type {Column<Api.QuarantineReason>[]} */
 const REASON_COLUMNS = [
-  { title: "Reason", kind: "prose", cell: ({ reason }) => visible(reason) },
+  { title: "Reason", kind: "prose", cell: ({ reason }) => visible(reason ?? HIDDEN) },
   { title: "Kind", cell: ({ kind }) => badge(kind) },
   { title: "Records", kind: "number", cell: ({ records }) => count(records) },
   { title: "Latest", cell: (group) => time(group.last_received_at) },
@@ -31,14 +32,15 @@ const RECORD_COLUMNS = [
     title: "Record",
     kind: "fill",
     cell: (record) => {
-      const text = record.raw == null ? "Hidden" : visible(record.raw.slice(0, LINE_LENGTH)).trim() || "Blank";
+      const text = record.raw == null ? HIDDEN : visible(record.raw.slice(0, LINE_LENGTH)).trim() || "Blank";
       const line = h(record.raw == null ? "span" : "code", { class: "line" }, text);
       const onclick = () => openDialog("Quarantined record", details(record), { isWide: true });
-      return [h("button", { type: "button", class: "bare", onclick }, line), aside(visible(record.reason))];
+      const reason = record.reason != null && aside(visible(record.reason));
+      return [h("button", { type: "button", class: "bare", onclick }, line), reason];
     },
   },
   { title: "Kind", cell: ({ kind }) => badge(kind) },
-  { title: "Source", cell: ({ source }) => source },
+  { title: "Source", cell: ({ source }) => source ?? HIDDEN },
   { title: "Received", cell: (record) => time(record.received_at) },
 ];
 
@@ -104,8 +106,8 @@ function details({ id, received_at, source, kind, reason, raw }) {
   return [
     facts([
       ["Kind", badge(kind)],
-      ["Reason", visible(reason)],
-      ["Source", source],
+      ["Reason", visible(reason ?? HIDDEN)],
+      ["Source", source ?? HIDDEN],
       ["Received", moment(received_at)],
       ["Id", id && h("code", {}, id)],
     ]),

@@ -15,6 +15,7 @@ from .harness.gate import counts, gate_config, invoice_contract, invoices, serve
 from .harness.kafka import CODECS, LOGIN, run_kafka
 from .harness.lake import Lake
 from .harness.process import run
+from .harness.replicas import ROOT_USER, run_replicas, store_config
 from .harness.server import write_config
 from .harness.tls import Authority
 from .harness.wait import wait_for
@@ -408,6 +409,73 @@ def test_a_broker_that_is_down_is_a_problem_until_it_is_back(kafka, feed):
         wait_for("the problem to go", lambda: problem(gate) is None, 15)
         assert counted(gate, "duplicate") == 0
     assert keys(feed.rows()) == keys(invoices(15))
+
+
+def test_a_partition_is_followed_from_leader_to_leader(kafka, feed):
+    def send_and_read(leaders):
+        kafka.wait_for_leaders(feed.topic, *leaders)
+        producer = kafka.producer({"enable.idempotence": True})
+        for partition in range(2):
+            sent.extend(invoices(10, len(sent)))
+            feed.send(sent[-10:], partition, producer)
+        feed.catch_up()
+
+    sent = []
+    with feed.serve() as gate:
+        with kafka.second_broker():
+            kafka.create_on(feed.topic, [1, 2], [2, 1])
+            send_and_read(leaders=(1, 2))
+        send_and_read(leaders=(1, 1))
+        with kafka.second_broker():
+            send_and_read(leaders=(1, 2))
+            wait_for("the problem to go", lambda: problem(gate) is None, 15)
+        assert (counted(gate, "duplicate"), errors(gate)) == (0, [])
+    assert (keys(feed.rows()), feed.quarantine()) == (keys(sent), [])
+
+
+def test_another_replica_reads_on_where_a_dead_one_stopped(feed, tmp_path, postgres_database):
+    feed.create()
+    feed.send(invoices(10))
+    config = store_config(postgres_database) + feed.source()
+    config = gate_config(tmp_path, feed.lake, invoice_contract(), config=config) + ROOT_USER
+    with run_replicas(tmp_path, config, config) as pair:
+
+        def accepted():
+            return [counted(replica, "accepted") for replica in pair]
+
+        feed.catch_up()
+        # Until they know of each other, both may read.
+        for start in range(10, 40, 10):
+            wait_for("the counters", lambda start=start: sum(accepted()) == start)
+            before = accepted()
+            feed.send(invoices(10, start))
+            feed.catch_up()
+        wait_for("the counters", lambda: sum(accepted()) == 40)
+        reader, other = pair if accepted()[0] > before[0] else reversed(pair)
+        duplicates = counted(other, "duplicate")
+        reader.kill()
+        feed.send(invoices(10, 40))
+        wait_for("the other to read on", lambda: feed.offsets() == {0: 50})
+        assert counted(other, "duplicate") == duplicates
+    assert (keys(feed.rows()), feed.quarantine()) == (keys(invoices(50)), [])
+
+
+@pytest.mark.parametrize("codec", ["gzip", "lz4", "zstd"])
+def test_a_batch_that_is_too_large_once_unpacked_stops_its_partition_there(kafka, feed, codec):
+    feed.create(partitions=2)
+    before, behind, beside = (invoices(5, start) for start in (0, 10, 20))
+    sizes = dict.fromkeys(("message.max.bytes", "batch.size"), 2**29)
+    producer = kafka.producer(sizes | {"compression.type": codec, "linger.ms": 60_000})
+    feed.send(before)
+    end = feed.send([b" " * 2**20] * 257, producer=producer)[-1] + 1
+    feed.send(behind)
+    with feed.serve() as gate:
+        assert "partition 0: " in wait_for("a problem", lambda: "holds over" in (it := problem(gate) or "") and it)
+        feed.send(beside, 1)
+        wait_for("all that can be read", lambda: feed.offsets() == {0: 5, 1: 5})
+        kafka.delete_records(feed.topic, before=end)
+        feed.catch_up()
+    assert (keys(feed.rows()), feed.quarantine()) == (keys(before + behind + beside), [])
 
 
 def test_the_server_starts_and_stops_without_its_broker(feed, closed_port):

@@ -1,4 +1,4 @@
-"""A real Kafka broker, one small JVM on loopback, from where scripts/test installs it. librdkafka writes to it."""
+"""Real Kafka brokers, small JVMs on loopback, from where scripts/test installs them. librdkafka writes to them."""
 
 import json
 import select
@@ -10,7 +10,7 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from confluent_kafka import KafkaError, KafkaException, Message, Producer, TopicPartition
+from confluent_kafka import ElectionType, KafkaError, KafkaException, Message, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, OffsetSpec
 from confluent_kafka.cimpl import NewPartitions, NewTopic
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat, load_pem_private_key
@@ -117,6 +117,36 @@ class Kafka:
         self._admin.create_topics([NewTopic(topic, partitions, config=dict(settings or {}))])[topic].result()
         self._wait_for_partitions(topic, partitions)
 
+    def create_on(self, topic: str, *brokers: list[int]) -> None:
+        """With a partition on each list of brokers, whose first leads it."""
+        self._admin.create_topics([NewTopic(topic, len(brokers), replica_assignment=list(brokers))])[topic].result()
+        self._wait_for_partitions(topic, len(brokers))
+
+    def wait_for_leaders(self, topic: str, *brokers: int) -> None:
+        """Has each partition go back to its first broker, as soon as that is up and has caught up."""
+
+        def are_leading() -> bool:
+            places = [TopicPartition(topic, number) for number in range(len(brokers))]
+            with suppress(KafkaException):
+                self._admin.elect_leaders(ElectionType.PREFERRED, places).result()
+                found = self._admin.list_topics(topic, timeout=WAIT_SECONDS).topics[topic].partitions
+                return [found[place.partition].leader for place in places] == list(brokers)
+            return False
+
+        wait_for(f"{brokers} to lead {topic}", are_leading)
+
+    @contextmanager
+    def second_broker(self) -> Iterator[None]:
+        """Broker 2, which keeps its data and its port. It hands its partitions over before it stops."""
+        folder = self.folder / "second"
+        folder.mkdir(exist_ok=True)
+        ports = {"PLAINTEXT": self.ports["SECOND"]}
+        settings = _settings(folder, self.ports["CONTROLLER"], ports, ports) | {"process.roles": "broker", "node.id": 2}
+        with running(broker := _start(folder, settings)):
+            yield
+            broker.child.terminate()
+            broker.child.wait(WAIT_SECONDS)
+
     def grow(self, topic: str, partitions: int) -> None:
         self._admin.create_partitions([NewPartitions(topic, partitions)])[topic].result()
         self._wait_for_partitions(topic, partitions)
@@ -164,29 +194,19 @@ def run_kafka(folder: Path) -> Iterator[Kafka]:
     with socket.create_server(("127.0.0.1", 0)) as listener:
         line = Line(listener, ports["RELAYED"])
         advertised = ports | {"RELAYED": line.port}
-        settings = _settings(folder, ports, advertised, authority)
-        (folder / "server.properties").write_text("".join(f"{key}={value}\n" for key, value in settings.items()))
-        with running(_start(folder)), closing(Kafka(folder, advertised, authority, line)) as kafka:
+        settings = _settings(folder, ports["CONTROLLER"], ports, advertised) | _security(authority)
+        with (
+            running(_start(folder, settings | {"process.roles": "broker,controller", "node.id": 1})),
+            closing(Kafka(folder, advertised | {"SECOND": free_port()}, authority, line)) as kafka,
+        ):
             yield kafka
 
 
-def _settings(folder: Path, ports: Mapping[str, int], advertised: Mapping[str, int], authority: Authority) -> Json:
-    def listed(ports: Mapping[str, int]) -> str:
-        return ",".join(f"{name}://127.0.0.1:{port}" for name, port in ports.items())
-
-    protocols = LISTENERS | {"CONTROLLER": "PLAINTEXT"}
+def _security(authority: Authority) -> Json:
     modules = "org.apache.kafka.common.security"
     logins = {"PLAIN": f'{modules}.plain.PlainLoginModule required user_{LOGIN.user}="{LOGIN.password}";'}
     logins |= dict.fromkeys(SCRAM, f"{modules}.scram.ScramLoginModule required;")
     return {
-        "process.roles": "broker,controller",
-        "node.id": 1,
-        "log.dirs": folder / "data",
-        "controller.quorum.voters": f"1@127.0.0.1:{ports['CONTROLLER']}",
-        "controller.listener.names": "CONTROLLER",
-        "listeners": listed(ports),
-        "advertised.listeners": listed(advertised),
-        "listener.security.protocol.map": ",".join(f"{name}:{protocol}" for name, protocol in protocols.items()),
         "ssl.keystore.type": "PEM",
         "ssl.keystore.key": _pkcs8(authority.key_file).replace("\n", "\\n"),
         "ssl.keystore.certificate.chain": authority.certificate_file.read_text().replace("\n", "\\n"),
@@ -196,6 +216,21 @@ def _settings(folder: Path, ports: Mapping[str, int], advertised: Mapping[str, i
             for listener in ("sasl_plaintext", "sasl_ssl")
             for mechanism, login in logins.items()
         },
+    }
+
+
+def _settings(folder: Path, controller: int, ports: Mapping[str, int], advertised: Mapping[str, int]) -> Json:
+    def listed(ports: Mapping[str, int]) -> str:
+        return ",".join(f"{name}://127.0.0.1:{port}" for name, port in ports.items())
+
+    protocols = LISTENERS | {"CONTROLLER": "PLAINTEXT"}
+    return {
+        "log.dirs": folder / "data",
+        "controller.quorum.voters": f"1@127.0.0.1:{controller}",
+        "controller.listener.names": "CONTROLLER",
+        "listeners": listed(ports),
+        "advertised.listeners": listed(advertised),
+        "listener.security.protocol.map": ",".join(f"{name}:{protocol}" for name, protocol in protocols.items()),
         "message.max.bytes": MAX_MESSAGE_BYTES,
         "offsets.topic.replication.factor": 1,
         "transaction.state.log.replication.factor": 1,
@@ -214,11 +249,13 @@ def _pkcs8(key_file: Path) -> str:
     return key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()).decode()
 
 
-def _start(folder: Path) -> Jvm:
+def _start(folder: Path, settings: Json) -> Jvm:
+    (folder / "server.properties").write_text("".join(f"{key}={value}\n" for key, value in settings.items()))
     flags = ["-Xmx384m", *CHEAP_JVM, "-XX:-UsePerfData", f"-Djava.io.tmpdir={folder}"]
     java = [str(installed("java") / "lib/jvm/bin/java"), *flags, "-cp", f"{installed('jars/kafka')}/*"]
     users = [f"--add-scram={mechanism}=[name={LOGIN.user},password={LOGIN.password}]" for mechanism in SCRAM]
-    storage = ["kafka.tools.StorageTool", "format", "--cluster-id=icepilot", "--config=server.properties", *users]
+    storage = ["kafka.tools.StorageTool", "format", "--cluster-id=icepilot", "--config=server.properties"]
+    storage += users if "controller" in settings["process.roles"] else ["--ignore-formatted"]
     formatted = subprocess.run([*java, *storage], cwd=folder, env={}, capture_output=True, text=True)
     if formatted.returncode != 0:
         raise RuntimeError(f"formatting Kafka's storage failed:\n{formatted.stdout}{formatted.stderr}")

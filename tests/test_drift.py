@@ -292,12 +292,41 @@ def test_a_contract_may_leave_a_change_of_unit_to_the_server(feeds, client):
     feed.assert_holds(feed.drifted)
 
 
+def why_it_waits(client, feed):
+    incident = assert_held(client, feed, "awaiting_approval")
+    return timeline(client, incident["id"])[-1][1]
+
+
 def test_a_sensitive_table_asks_whatever_the_level(feeds, client):
     feed = feeds["sensitive"]
-    incident = assert_held(client, feed, "awaiting_approval")
-    assert "holds sensitive data" in timeline(client, incident["id"])[-1][1]
+    assert "holds sensitive data" in why_it_waits(client, feed)
     feed.approve(client)
     feed.assert_holds(feed.drifted)
+
+
+def test_a_wide_blast_radius_asks_whatever_the_level(tmp_path):
+    lake, feed = Lake(tmp_path), Feed(invoice_contract("popular"), RENAMED)
+    config = policy(feed.table, "autonomous") + "max_blast_radius = 1\n"
+    with serve_gate(tmp_path, lake, feed.contract, config=config) as gate, gate.server.client() as client:
+        assert gate.post(feed.name, []) == counts()
+        for name in ("totals", "customers"):
+            client.rows(f"CREATE VIEW billing.{name} AS SELECT * FROM {feed.table}")
+        assert "its blast radius is 2, over the limit of 1" in why_it_waits(client, feed.start(gate, lake))
+        feed.approve(client)
+    feed.assert_holds(feed.drifted)
+
+
+def test_an_open_breaker_asks_whatever_the_level(tmp_path):
+    lake, config = Lake(tmp_path), "[incidents]\nbreaker_tables = 2\n"
+    first, second = (Feed(invoice_contract(name), RENAMED) for name in ("first", "second"))
+    with (
+        serve_gate(tmp_path, lake, first.contract, second.contract, autonomy="autonomous", config=config) as gate,
+        gate.server.client() as client,
+    ):
+        assert first.start(gate, lake).incident(client)["status"] == "resolved"
+        assert "the circuit breaker is open" in why_it_waits(client, second.start(gate, lake))
+        second.approve(client)
+    second.assert_holds(second.drifted)
 
 
 def test_a_contract_has_at_most_five_open_drifts_of_few_records(feeds, client, judged):

@@ -30,7 +30,7 @@ from .drifting import (
 )
 from .harness.agent import agent
 from .harness.api import Api
-from .harness.gate import Gate, counts, invoice_contract, serve_gate
+from .harness.gate import Gate, counts, invoice_contract, invoices, serve_gate
 from .harness.lake import Lake
 from .harness.pipeline import received, receiver, timeline
 from .harness.process import run
@@ -45,7 +45,7 @@ replay_rate = {RATE}
 [incidents]
 breaker_tables = 1000
 [groups]
-masked.guards.mask = {{ "lake.billing.guarded.note" = "null" }}
+masked.guards.mask = {{ "lake.billing.guarded.note" = "null", "lake.billing.private.note" = "null" }}
 filtered.guards.row_filter = {{ "lake.billing.guarded" = "status = 'paid'" }}
 [roles]
 writer.grants = [{{ tables = "lake.*", allow = ["all"] }}]
@@ -96,7 +96,8 @@ FAILING = {
 }
 FEEDS = [
     *(feed for feed, _ in FAILING.values()),
-    *(example(name) for name in ("undone", "seen", "two_patches", "guarded", "held_traced", "held_refused")),
+    *(example(name) for name in ("undone", "seen", "two_patches", "guarded", "private")),
+    *(example(name) for name in ("held_traced", "held_refused", "held_dismissed")),
     *(example(name, ambiguous, healed=with_payee) for name in ("by_sql", "by_agent")),
     example("widened", CHANNEL, healed=CHANNEL),
     example("dearer", HUNDREDFOLD, healed=HUNDREDFOLD),
@@ -288,6 +289,18 @@ def test_patches_are_for_those_who_may_read_the_whole_table(feeds, server, clien
     Api(server, Login(user, "secret")).refusal(404, "GET", "/contracts/guarded")
 
 
+def test_repaired_records_are_protected_as_the_quarantine_is(feeds, client, login):
+    feed, masked = feeds["private"], login("masked")
+    feed.approve(client)
+    table = f"{feed.table}_repaired"
+    assert sorted(it for (it,) in login("reader").rows(f"SELECT raw FROM {table}")) == sorted(
+        map(raw, feed.drifted.sent)
+    )
+    assert masked.rows(f"SELECT DISTINCT id, key, digest, source, raw FROM {table}") == [(None,) * 5]
+    masked.refusal('SELECT * FROM billing."private_repaired$files"', "42501")
+    masked.refusal(f"UPDATE {table} SET raw = '{{}}'", "42501")
+
+
 def test_a_replay_keeps_to_its_rate_and_holds_up_no_live_record(feeds, client):
     feed = feeds["held_backlog"]
     incident, live = feed.incident(client, "suggested"), feed.drifting()
@@ -302,9 +315,30 @@ def test_a_replay_keeps_to_its_rate_and_holds_up_no_live_record(feeds, client):
     feed.assert_holds(feed.drifted, live)
 
 
+def lineage_events(hook, feed):
+    return [it for it in received(hook) if it["job"]["name"] == f"repair.{feed.name}"]
+
+
+def test_a_dismissal_aborts_the_run_and_leaves_the_records(feeds, client, hook):
+    feed = feeds["held_dismissed"]
+    client.rows(f"CALL system.dismiss_incident({feed.incident(client, 'suggested')['id']})")
+    wait_for("three events", lambda: len(lineage_events(hook, feed)) >= 3)
+    assert [it["eventType"] for it in lineage_events(hook, feed)] == ["START", "RUNNING", "ABORT"]
+    feed.assert_holds(held=[feed.drifted])
+
+
+def test_a_shadow_check_says_when_it_had_nothing_to_compare(tmp_path):
+    contract, records = invoice_contract("young"), map(CHANNEL, invoices(BATCH))
+    with serve_gate(tmp_path, Lake(tmp_path), contract) as gate:
+        assert gate.post("young", records) == counts(quarantined=BATCH)
+        [patch] = wait_for("a patch", lambda: Api(gate.server).get("/contracts/young")["patches"])
+    vacuous = [it["name"] for it in patch["shadow"]["checks"] if "no earlier rows" in it["detail"]]
+    assert vacuous == ["distributions", "old_records"]
+
+
 def test_each_step_is_an_audit_record_and_an_openlineage_event(feeds, client, hook, folder):
     def events():
-        return [it for it in received(hook) if it["job"]["name"] == f"repair.{feed.name}"]
+        return lineage_events(hook, feed)
 
     feed = feeds["held_traced"]
     incident = feed.incident(client, "suggested")
@@ -323,7 +357,7 @@ def test_each_step_is_an_audit_record_and_an_openlineage_event(feeds, client, ho
     wait_for("an event for each step", lambda: len(events()) >= len(steps))
     assert [it["run"]["facets"]["icepilot_step"]["status"] for it in events()] == steps
     kinds = [it["eventType"] for it in events()]
-    assert (kinds[:5], kinds[-1] in ("ABORT", "FAIL")) == (["START", *["RUNNING"] * 3, "COMPLETE"], True), kinds
+    assert (kinds[:5], kinds[-1]) == (["START", *["RUNNING"] * 3, "COMPLETE"], "FAIL"), kinds
     assert len({uuid.UUID(it["run"]["runId"]) for it in events()[:5]}) == 1
     for event in events():
         datasets = [[it["name"] for it in event[side]] for side in ("inputs", "outputs")]

@@ -9,7 +9,6 @@ import threading
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import psycopg
 import pyarrow as pa
@@ -19,7 +18,9 @@ import requests
 from .harness import events
 from .harness.clients import ALL_PROTOCOLS, ERRORS, Client, sqlstate_of
 from .harness.lake import Lake
+from .harness.pipeline import receiver
 from .harness.process import run
+from .harness.relay import Response
 from .harness.served import Served, commit, update
 from .harness.server import Login, serve
 from .harness.wait import wait_for
@@ -643,40 +644,21 @@ def test_approvals_survive_a_restart_and_expire(lake, tmp_path):
         assert ask(ana, short) != id
 
 
-@contextmanager
-def receiver(*statuses):
-    """Yields its URL and the calls so far. It answers with `statuses`, and then with 200."""
-    calls, answers = [], iter(statuses)
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            calls.append((self.headers, self.rfile.read(int(self.headers["Content-Length"]))))
-            self.send_response(next(answers, 200))
-            self.send_header("Content-Length", "0")
-            self.end_headers()
-
-    with HTTPServer(("127.0.0.1", 0), Handler) as listener:
-        threading.Thread(target=listener.serve_forever, args=[0.05], daemon=True).start()
-        try:
-            yield f"http://127.0.0.1:{listener.server_port}/hook-token", calls
-        finally:
-            listener.shutdown()
-
-
 def test_the_webhook_is_signed_and_sent_until_it_is_taken(lake, tmp_path):
-    with receiver(500) as (url, calls):
+    with receiver(Response(500)) as hook:
+        url, calls = f"{hook.url}/hook-token", hook.seen
         config = lake.config() + CONFIG + f'[approvals]\nwebhook = "{url}"\nwebhook_secret = "shared-secret"\n'
         with serve(tmp_path, config) as server, connect(server, ANA) as ana:
             first = ask(ana, "DROP TABLE held.large")
             wait_for("a second try", lambda: len(calls) >= 2)
             second = ask(ana, "SELECT * FROM held.salaries")
             wait_for("the next approval", lambda: len(calls) >= 3)
-    announced = [json.loads(body) for _, body in calls]
+    announced = [json.loads(request.body) for request, _ in calls]
     assert [it["approval"]["id"] for it in announced[:3]] == [first, first, second]
     assert (announced[0]["event"], announced[0]["approval"]["sql"]) == ("approval.requested", "DROP TABLE held.large")
-    for headers, body in calls:
-        signature = hmac.new(b"shared-secret", body, hashlib.sha256).hexdigest()
-        assert headers["X-Icepilot-Signature"] == f"sha256={signature}"
+    for request, _ in calls:
+        signature = hmac.new(b"shared-secret", request.body, hashlib.sha256).hexdigest()
+        assert request.headers["x-icepilot-signature"] == f"sha256={signature}"
     log = server.process.output()
     assert f"could not announce approval {first}" in log
     assert "hook-token" not in log

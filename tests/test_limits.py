@@ -66,6 +66,12 @@ def test_message_size(limited):
         limited.connection.execute("SELECT length(%s)", ["x" * 5_000_000])
 
 
+def test_a_client_that_is_still_sending_always_learns_why_it_is_refused(small):
+    for _ in range(25):
+        with small.client() as client, pytest.raises(psycopg.OperationalError, match="limit of 102400 bytes"):
+            client.connection.execute("SELECT length(%s)", ["x" * 5_000_000])
+
+
 def test_a_message_is_refused_by_its_length_alone(client):
     Wire(client.connection).send(b"Q" + struct.pack("!i", 2**31 - 1))
     assert farewell(client.connection) == "08P01"

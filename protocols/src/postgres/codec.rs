@@ -25,6 +25,8 @@ const READ_BYTES: usize = 8 << 10;
 const READ_AHEAD_BYTES: usize = 1 << 20;
 /// How long a `Sync` may lag behind the `Execute` that it was sent with.
 const SYNC_LAG: Duration = Duration::from_millis(10);
+/// How long a client must be silent to count as having sent all that it meant to.
+const SILENCE: Duration = Duration::from_millis(200);
 pub const RESULT_TYPE_CHANGED: &str = "cached plan must not change result type";
 
 /// Why a step did not finish.
@@ -104,6 +106,14 @@ impl Input {
             }
         }
         std::future::pending().await
+    }
+
+    /// If the client was interrupted in sending, throws away the rest, until it falls silent.
+    pub async fn let_finish(&mut self) {
+        while !self.buffer.is_empty() {
+            self.buffer.clear();
+            let _ = timeout(SILENCE, self.fill()).await;
+        }
     }
 
     /// Throws away what the client sends, until it has gone.

@@ -61,6 +61,8 @@ where
     output.send_error(Severity::Fatal, &error);
     let farewell = async {
         let _ = output.flush().await;
+        // libpq reads while it sends, and forgets the error if it meets the end of the stream then.
+        shutdown.run_until_cancelled(input.let_finish()).await;
         output.close().await;
         // Closing a socket with unread bytes resets it, and the client would lose the error.
         shutdown.run_until_cancelled(input.drain()).await;

@@ -79,9 +79,9 @@ class Console:
         (within or self.main).get_by_role("button", name=button, exact=True).click()
 
     def confirm(self, button: str) -> None:
-        """Presses a button of the dialog, which must then close."""
+        """Presses a button of the dialog, which must then leave the page. It is hidden a moment before that."""
         self.press(button, self.dialog)
-        expect(self.dialog).to_have_count(0)
+        expect(self.page.locator("dialog")).to_have_count(0)
 
     def run(self, sql: str) -> Locator:
         """In the SQL editor. Returns the card of the result."""

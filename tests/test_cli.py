@@ -4,7 +4,9 @@ import json
 import os
 import re
 import shlex
+import sqlite3
 import subprocess
+from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -180,6 +182,16 @@ def test_queries_are_listed_and_cancelled(shell, server, api):
     listed = shell.text("queries")
     assert ("cancelled" in listed, "\x1b" in listed) == (True, False)
     shell.failure(6, f"queries cancel {id}")
+
+
+def test_a_double_is_printed_with_all_its_digits(shell, server, api):
+    tag, duration = f"digits_{shell.folder.name}", 126.17290100000001
+    with server.client(login=ANA) as ana:
+        ana.rows(f"SELECT 1 AS {tag}")
+    id = api.recorded(tag)["id"]
+    with closing(sqlite3.connect(server.process.log.parent / "icepilot-data/store.db", timeout=30)) as store, store:
+        store.execute("UPDATE queries SET duration_ms = ? WHERE id = ?", [duration, id])
+    assert [query["duration_ms"] for query in shell.json(f"queries list --search {tag}")["queries"]] == [duration]
 
 
 def test_keys_approvals_and_the_chain_are_managed(shell, server, api):
